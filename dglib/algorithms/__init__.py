@@ -1,0 +1,40 @@
+"""One file per method, over one base class."""
+
+from dglib.algorithms.base import Algorithm
+from dglib.algorithms.cdann import CDANN
+from dglib.algorithms.coral import CORAL
+from dglib.algorithms.dann import DANN
+from dglib.algorithms.doml import DOML
+from dglib.algorithms.erm import ERM
+from dglib.algorithms.groupdro import GroupDRO
+from dglib.algorithms.metareg import MetaReg
+from dglib.algorithms.mixup import Mixup
+from dglib.algorithms.mldg import MLDG
+from dglib.algorithms.mmd import MMD
+from dglib.algorithms.mtl import MTL
+from dglib.algorithms.rsc import RSC
+from dglib.algorithms.sagnet import SagNet
+from dglib.errors import DglibError, unknown
+
+_ALL = ERM, DOML, MetaReg, MLDG, GroupDRO, Mixup, CORAL, MMD, DANN, CDANN, MTL, SagNet, RSC
+ALGORITHMS: dict[str, type[Algorithm]] = {method.__name__.lower(): method for method in _ALL}
+
+
+def find(algorithm: str | type[Algorithm]) -> type[Algorithm]:
+    """The class for a name in any letter case. A subclass of `Algorithm` stands for itself."""
+    if isinstance(algorithm, type) and issubclass(algorithm, Algorithm):
+        if algorithm.update is Algorithm.update:
+            raise DglibError(f"{algorithm.__name__} needs a method update(self, batch).")
+        return algorithm
+    name = str(algorithm).strip().lower().replace("-", "")
+    if name not in ALGORITHMS:
+        raise unknown("algorithm", algorithm, ALGORITHMS)
+    return ALGORITHMS[name]
+
+
+def name_of(algorithm: type[Algorithm]) -> str:
+    """The name in records. A user's class never takes the name of a built-in one."""
+    name = algorithm.__name__.lower()
+    if ALGORITHMS.get(name) is algorithm:
+        return name
+    return f"{algorithm.__name__} (custom)" if name in ALGORITHMS else algorithm.__name__

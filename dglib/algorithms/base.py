@@ -1,0 +1,87 @@
+"""The base class of all methods."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dglib import hparams
+from dglib.data.batches import Batch
+from dglib.models import Featurizer, Network
+
+Losses = dict[str, Tensor]
+
+
+class Algorithm(nn.Module):
+    """A way to train `self.network` from source batches. A subclass writes `update`.
+
+    Modules, buffers and optimisers that `setup` assigns to `self` are moved to the device and
+    checkpointed. Draw from `self.rng` or from torch's global generator, and runs repeat exactly.
+    """
+
+    Hparams: ClassVar[type[hparams.Hparams]] = hparams.Hparams
+    min_sources: ClassVar[int] = 1
+    head: ClassVar[str] = "linear"
+
+    def __init__(
+        self, network: Network, hp: Any, n_sources: int, steps: int, rng: np.random.Generator
+    ) -> None:
+        super().__init__()
+        self.network, self.hp, self.n_sources, self.rng = network, hp, n_sources, rng
+        self.steps = steps
+        self.step = 0  # updates done so far; the loop sets it
+        self.preparation_steps = 0
+        self.second_order = False  # True keeps the featurizer in fp32, and uncompiled
+        self.optimizer = self.adam(network.parameters())
+        self.setup()
+
+    def setup(self) -> None:
+        """Make whatever the method needs beside the network and its optimiser."""
+
+    def prepare(self, batch: Batch) -> Losses:
+        """One of the `preparation_steps` that come before the first update."""
+        raise NotImplementedError
+
+    def update(self, batch: Batch) -> Losses:
+        """Take one training step, and return the losses to be logged."""
+        raise NotImplementedError
+
+    def predictor(self, batches: Iterator[Batch]) -> Network:
+        """The network to validate and save. It may be adapted, on a copy, with `batches`."""
+        return self.network
+
+    @classmethod
+    def cost(cls, hp: Any, n_sources: int) -> float:
+        """Featurizer passes per step, where ERM's are 1."""
+        return 1.0
+
+    def features(self, batch: Batch, featurizer: Featurizer | None = None) -> Tensor:
+        """(sources, n, width), from one pass over all the sources."""
+        featurizer = featurizer or self.network.featurizer
+        return featurizer(batch.x.flatten(0, 1)).unflatten(0, batch.y.shape)
+
+    def task_loss(self, z: Tensor, y: Tensor) -> Tensor:
+        """The classifier's mean cross-entropy on features."""
+        return cross_entropy(self.network.classifier(z), y).mean()
+
+    def adam(self, parameters: Iterable[Tensor], **changes: Any) -> torch.optim.Adam:
+        betas = self.hp.adam_beta1, self.hp.adam_beta2
+        options = {"lr": self.hp.lr, "betas": betas, "weight_decay": self.hp.weight_decay}
+        return torch.optim.Adam(parameters, fused=True, **(options | changes))
+
+    def descend(self, loss: Tensor, *optimizers: torch.optim.Optimizer) -> None:
+        """One step down `loss`, by the given optimisers or else by the network's."""
+        optimizers = optimizers or (self.optimizer,)
+        for optimizer in optimizers:
+            optimizer.zero_grad()
+        loss.backward()
+        for optimizer in optimizers:
+            optimizer.step()
+
+
+def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
+    """One loss per example, in the shape of y."""
+    return F.cross_entropy(logits.flatten(0, -2), y.flatten(), reduction="none").view(y.shape)

@@ -1,0 +1,1 @@
+"""Data sets, their caches, and the batches drawn from them."""

@@ -1,0 +1,116 @@
+"""The paper's augmentation on a whole batch, with separate random parameters for each image.
+
+Random resized crop, flip, colour jitter in a random order, and grey. Parameters are drawn on
+the host, and pixels are touched on the device only.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+SCALE, RATIO, JITTER, GREY = (0.7, 1.0), (3 / 4, 4 / 3), 0.3, 0.1
+BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
+CPU_CHUNK = 4  # images at a time, so that the many passes over them stay in the CPU's cache
+
+
+class Parameters(NamedTuple):
+    box: np.ndarray  # (n, 4): top, left, height, width
+    flip: np.ndarray  # (n,)
+    order: np.ndarray  # (n, 4): a permutation of BRIGHTNESS, CONTRAST, SATURATION, HUE
+    factor: np.ndarray  # (n, 4): indexed by the same four
+    grey: np.ndarray  # (n,)
+
+
+def draw(rng: np.random.Generator, n: int, size: int) -> Parameters:
+    """Like torchvision, take the first of ten crops that fits, or else the whole image."""
+    area = size * size * rng.uniform(*SCALE, (n, 10))
+    ratio = np.exp(rng.uniform(math.log(RATIO[0]), math.log(RATIO[1]), (n, 10)))
+    tries = np.sqrt(np.stack([area / ratio, area * ratio], axis=-1)).round().astype(np.int64)
+    tries = np.concatenate([tries, np.full((n, 1, 2), size)], axis=1)
+    extent = tries[np.arange(n), (tries <= size).all(axis=-1).argmax(axis=1)]
+    return Parameters(
+        box=np.concatenate([rng.integers(size - extent + 1), extent], axis=1),
+        flip=rng.random(n) < 0.5,
+        order=rng.permuted(np.tile(np.arange(4), (n, 1)), axis=1),
+        factor=rng.uniform(-JITTER, JITTER, (n, 4)) + np.array([1, 1, 1, 0]),
+        grey=rng.random(n) < GREY,
+    )
+
+
+def augment(images: Tensor, parameters: Parameters) -> Tensor:
+    """(n, 3, size, size) uint8 to float32, still from 0 to 255.
+
+    Brightness, contrast and saturation are one blend with three sets of weights. So images
+    differ in their operations only by where the hue turn comes, and are grouped by that.
+    """
+    hue_place = (parameters.order == HUE).argmax(axis=1)
+    rows = np.lexsort((parameters.grey, hue_place))
+    p = Parameters(*(values[rows] for values in parameters))
+    size = images.shape[-1]
+
+    def upload(values: np.ndarray, dtype: torch.dtype = torch.float32) -> Tensor:
+        host = torch.from_numpy(values).to(dtype)
+        return (host.pin_memory() if images.is_cuda else host).to(images.device, non_blocking=True)
+
+    index, weights = upload(rows, torch.int64), upload(_blend_weights(p))[..., None, None, None]
+    points, turn = upload(_sample_points(p, size)), upload(p.factor[:, HUE])[:, None, None, None]
+    out = torch.empty(images.shape, device=images.device)
+    chunk = CPU_CHUNK if images.device.type == "cpu" else len(images)
+    edges = np.searchsorted(hue_place[rows], np.arange(5))
+    for place in range(4):
+        for start in range(edges[place], edges[place + 1], chunk):
+            part = slice(start, min(start + chunk, edges[place + 1]))
+            x = _resample(images.index_select(0, index[part]), points[part])
+            for slot in range(4):
+                x = _turn_hue(x, turn[part]) if slot == place else _blend(x, weights[part, slot])
+            if p.grey[part].any():
+                x = _blend(x, weights[part, 4])
+            out.index_copy_(0, index[part], x)
+    return out
+
+
+def _sample_points(p: Parameters, size: int) -> np.ndarray:
+    """(n, 2, size): where each output row and column lies in the input, from -1 to 1."""
+    corner, extent = p.box[:, :2, None], p.box[:, 2:, None]
+    inside = np.clip((np.arange(size) + 0.5) * extent / size, 0.5, extent - 0.5)
+    points = 2 * (corner + inside) / size - 1
+    points[p.flip, 1] = points[p.flip, 1, ::-1]
+    return points
+
+
+def _blend_weights(p: Parameters) -> np.ndarray:
+    """(n, 5, 3): for the four slots and for grey, the weights of pixel, grey and mean grey."""
+    factor = np.column_stack([np.take_along_axis(p.factor, p.order, axis=1), ~p.grey])
+    kind = np.column_stack([p.order, np.full(len(factor), SATURATION)])
+    rest = 1 - factor
+    return np.stack([factor, rest * (kind == SATURATION), rest * (kind == CONTRAST)], axis=-1)
+
+
+def _resample(images: Tensor, points: Tensor) -> Tensor:
+    ys, xs = torch.broadcast_tensors(points[:, 0, :, None], points[:, 1, None, :])
+    grid = torch.view_as_real(torch.complex(xs, ys))  # interleaves faster than stack
+    return F.grid_sample(images.float(), grid, "bilinear", "zeros", align_corners=False)
+
+
+def _blend(x: Tensor, weights: Tensor) -> Tensor:
+    own, of_grey, of_mean = weights.unbind(1)
+    r, g, b = x.split(1, dim=1)
+    grey = (0.2989 * r).add_(g, alpha=0.587).add_(b, alpha=0.114)
+    mean = grey.mean((2, 3), keepdim=True)
+    return x.mul_(own).add_(grey.mul_(of_grey).add_(of_mean * mean)).clamp_(0, 255)
+
+
+def _turn_hue(x: Tensor, turn: Tensor) -> Tensor:
+    """RGB to HSV and back with no branch per pixel. Hue is in turns, with red at 0."""
+    r, g, b = x.split(1, dim=1)
+    low = torch.minimum(torch.minimum(r, g), b)
+    chroma = torch.maximum(torch.maximum(r, g), b).sub_(low).clamp_(min=1e-6)
+    sixths = (g + b).sub_(r).sub_(low).div_(chroma).add_(1).copysign_(g - b)
+    primaries = torch.arange(3, device=x.device)[:, None, None] / 3
+    torch.add(turn - primaries, sixths, alpha=1 / 6, out=x)
+    away = x.sub_(x.round()).abs_()  # how far the hue is from each primary
+    return away.mul_(-6).add_(2).clamp_(0, 1).mul_(chroma).add_(low)

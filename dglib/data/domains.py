@@ -1,0 +1,128 @@
+"""`Domains`: labelled examples, each from a named domain."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from dglib.data.cache import digest
+from dglib.data.images import ImageFiles
+from dglib.errors import DglibError, some, unknown
+from dglib.seeding import stream
+
+
+@dataclass(eq=False, repr=False)
+class Domains:
+    """A data set for domain generalization. Make one with `dglib.load` or `from_arrays`.
+
+    Example i is `x[i]`, has the label `classes[y[i]]` and comes from `domains[domain[i]]`.
+    """
+
+    name: str
+    x: np.ndarray | ImageFiles
+    y: np.ndarray
+    domain: np.ndarray
+    classes: list[Any]
+    domains: list[str]
+    val_fraction: float = 0.2
+    official_val: np.ndarray | None = None  # True for the official validation examples
+
+    @classmethod
+    def from_arrays(cls, X: Any, y: Any, domain: Any, *, name: str = "arrays") -> "Domains":
+        """Wrap numpy arrays, tensors or lists. Images are (n, channels, height, width)."""
+        x = as_inputs(X)
+        classes, y = _encode(y, "label")
+        domains, domain = _encode(domain, "domain")
+        if not len(x) == len(y) == len(domain):
+            raise DglibError(
+                f"X, y and domain must be equally long, not {len(x)}, {len(y)} and {len(domain)}."
+            )
+        names = [str(value) for value in domains]
+        if len(set(names)) < len(names):
+            raise DglibError(f"Two domains have the same name as text, among {domains!r}.")
+        return cls(name, x, y, domain, classes, names)
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def __repr__(self) -> str:
+        sizes = (f"{name} ({len(self.rows(name)):,})" for name in self.domains)
+        return f"{self.name}: {len(self.classes)} classes; domains {some(sizes, 12)}"
+
+    def find(self, name: object) -> str:
+        """The domain that a user means: 45 is "45", and "Sketch" is "sketch"."""
+        if str(name) in self.domains:
+            return str(name)
+        alike = [known for known in self.domains if known.casefold() == str(name).casefold()]
+        if len(alike) != 1:
+            raise unknown("domain", name, self.domains)
+        return alike[0]
+
+    def rows(self, name: object) -> np.ndarray:
+        """The row numbers of one domain."""
+        return np.flatnonzero(self.domain == self.domains.index(self.find(name)))
+
+    def split(self, name: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Training and validation rows of one domain. No other domain affects them."""
+        rows = self.rows(name)
+        if self.official_val is not None:
+            return rows[~self.official_val[rows]], rows[self.official_val[rows]]
+        rows = stream(seed, "split", name).permutation(rows)
+        held_out = max(1, round(self.val_fraction * len(rows)))
+        return np.sort(rows[held_out:]), np.sort(rows[:held_out])
+
+    def sample(self, per_domain: int) -> "Domains":
+        """A fixed sample of at most `per_domain` examples of each domain, with seeded splits."""
+        drawn = [stream("sample", d).permutation(self.rows(d))[:per_domain] for d in self.domains]
+        rows = np.sort(np.concatenate(drawn))
+        return replace(
+            self, x=self.x[rows], y=self.y[rows], domain=self.domain[rows], official_val=None
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells this data from other data of the same name."""
+        x = self.x.fingerprint if isinstance(self.x, ImageFiles) else self.x
+        names = [str(label) for label in self.classes], self.domains
+        return digest(x, self.y, self.domain, names, self.val_fraction, self.official_val)
+
+
+def as_inputs(X: Any) -> np.ndarray:
+    """Examples as uint8 if they are bytes, else as finite float32."""
+    try:
+        x = np.asarray(X.detach().cpu() if isinstance(X, torch.Tensor) else X)
+        if x.dtype != np.uint8:
+            with np.errstate(over="ignore"):
+                x = x.astype(np.float32, copy=False)
+    except (TypeError, ValueError) as error:
+        raise DglibError(f"X must be an array of numbers: {error}") from None
+    if x.ndim < 2 or x.size == 0:
+        raise DglibError(f"X must hold one row or image per example, but its shape is {x.shape}.")
+    if x.dtype != np.uint8 and not np.isfinite(x).all():
+        bad = np.flatnonzero(~np.isfinite(x).reshape(len(x), -1).all(axis=1))
+        raise DglibError(f"X has NaN or infinite values in rows {some(bad)}.")
+    return x
+
+
+def _encode(values: Iterable[Any], kind: str) -> tuple[list[Any], np.ndarray]:
+    """The distinct values in order, and the number of each value among them."""
+    if getattr(values, "ndim", 1) != 1:
+        raise DglibError(f"Give one {kind} per example, as a flat sequence.")
+    values = values.tolist() if hasattr(values, "tolist") else values
+    plain = [v.item() if isinstance(v, np.generic | torch.Tensor) else v for v in values]
+    # NaN, NaT and pandas' NA are the values that do not equal themselves.
+    if missing := [row for row, v in enumerate(plain) if v is None or (v == v) is not True]:
+        raise DglibError(f"The {kind} is missing in rows {some(missing)}.")
+    try:
+        distinct = set(plain)
+    except TypeError as error:
+        raise DglibError(f"Give one {kind} per example: {error}.") from None
+    try:
+        ordered = sorted(distinct)
+    except TypeError:
+        ordered = sorted(distinct, key=repr)
+    number = {value: i for i, value in enumerate(ordered)}
+    return ordered, np.array([number[value] for value in plain], np.int64)

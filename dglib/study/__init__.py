@@ -1,0 +1,1 @@
+"""Sweeps, selection rules, statistics, reports, and the claims."""

@@ -1,0 +1,76 @@
+"""A dry run: time a few steps of each algorithm on a small sample, and scale that up."""
+
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from dglib.data.images import ImageFiles
+from dglib.study.jobs import Job
+from dglib.training import devices
+from dglib.training.config import Plan
+from dglib.training.trainer import Trainer, model_inputs
+
+SAMPLE, TIMED_STEPS = 64, 4
+
+
+@dataclass(frozen=True)
+class Estimate:
+    runs: int
+    finished: int
+    seconds: float  # for the runs that are left, with the given workers
+    disk_bytes: int  # kept weights, and the checkpoints of the runs in flight
+    cache_bytes: int  # decoded images or frozen features, built once
+
+    def __str__(self) -> str:
+        return (
+            f"{self.runs:,} runs, of which {self.finished:,} are finished. "
+            f"The rest should take about {self.seconds / 60:,.1f} minutes and "
+            f"{self.disk_bytes / 1e6:,.0f} MB, besides a cache of {self.cache_bytes / 1e6:,.0f} MB "
+            "that is built once."
+        )
+
+
+def estimate(
+    plans: dict[str, Plan], jobs: list[Job], runs: int, workers: int, keep_weights: bool
+) -> Estimate:
+    seconds, kept, largest, cache = 0.0, 0, 0, 0
+    for label, count in Counter(job.key.algorithm for job in jobs).items():
+        own = [job for job in jobs if job.key.algorithm == label]
+        per_run, weights, cached = _probe(plans[label])
+        seconds += count * per_run
+        kept += keep_weights * weights * len({job.key[:3] for job in own})
+        largest, cache = max(largest, weights), max(cache, cached)
+    checkpoints = workers * 2 * 7 * largest  # two each, with Adam's moments and DOML's copy
+    return Estimate(runs, runs - len(jobs), seconds / workers, kept + checkpoints, cache)
+
+
+def _probe(plan: Plan) -> tuple[float, int, int]:
+    """A default run's seconds, its weights' bytes, and its cache's bytes."""
+    config, device = plan.config, devices.pick_device(plan.config.device)
+    small = replace(plan, data=plan.data.sample(SAMPLE))
+    x = model_inputs(small.data, config, device)
+    with devices.threads(config.threads), devices.seeded(0, device):
+        trainer = Trainer(small, x, device)
+        seconds = 0.0
+        phases = (-trainer.algorithm.preparation_steps, 0), (0, config.steps)
+        for first, end in (phase for phase in phases if phase[0] < phase[1]):
+            laps = []
+            for _ in range(TIMED_STEPS):
+                started = time.perf_counter()
+                if not laps or trainer.step == end:
+                    trainer.seek(first)
+                trainer.advance()
+                trainer.read_losses()
+                laps.append(time.perf_counter() - started)
+            seconds += min(laps) * (end - first)
+    # Evaluating an example costs about a third of training on it.
+    per_example = min(laps) / (3 * config.batch_size * len(plan.sources))
+    per_example /= plan.algorithm.cost(plan.hp, len(plan.sources))
+    evaluated = sum(len(plan.data.split(name, 0)[1]) for name in plan.sources)
+    evaluated += sum(len(plan.data.rows(name)) for name in plan.targets)
+    seconds += math.ceil(config.steps / config.eval_every) * evaluated * per_example
+    weights = sum(t.nbytes for t in trainer.algorithm.network.state_dict().values())
+    cached = config.freeze or (isinstance(plan.data.x, ImageFiles) and not config.stream)
+    row_bytes = math.prod(x.shape[1:]) * (4 if config.freeze else 1)
+    return seconds, weights, cached * row_bytes * len(plan.data)

@@ -1,0 +1,69 @@
+"""The sweeps behind the claims. Each is stored as `OUT/PRESET/NAME`."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from dglib.algorithms import ALGORITHMS
+from dglib.data.catalog import load
+from dglib.study.sweeps import sweep
+
+INVARIANT = "doml:outer=none"
+ABLATIONS = [
+    INVARIANT,
+    "doml:inner=task:outer=task",
+    "doml:inner=task",
+    "doml:inner=disc+task:outer=task",
+]
+SET_SIZES = ["doml:meta_sources=4", "doml:meta_sources=4+3", "doml:meta_sources=4+3+2"]
+WHOLE_NETWORK = "metareg:regularize=network"
+PLAIN_L1 = f"{WHOLE_NETWORK}:meta_fraction=0"
+UNROLLED = {depth: f"metareg:unroll={depth}" for depth in range(1, 6)}
+ALL_BUT_ONE = "metareg:unroll=3:all_but_one=true"
+ESTIMATORS = [f"doml:estimator={name}" for name in ("closed-form", "critic", "ce-gap")]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    dataset: str
+    algorithms: list[str]
+    trials: int = 1
+    seeds: int = 5
+    angles: tuple[int, ...] | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # further keywords of `sweep`
+
+    def run(self, out: Path, preset: str, **how: Any) -> None:
+        data, options = load(self.dataset, angles=self.angles), self.options | how
+        options |= {"trials": self.trials, "seeds": self.seeds, "keep_weights": False}
+        sweep(data, self.algorithms, out=out, preset=preset, **options)
+
+
+def experiments(preset: str) -> dict[str, Experiment]:
+    paper = preset == "paper"
+    everything = Experiment("pacs", list(ALGORITHMS), 20, 3, options={"equal_compute": True})
+    measured = {"measure_discrepancy": True}
+    found = {
+        "estimators": Experiment(
+            "rotated-mnist", ["erm", *ESTIMATORS], options=measured | {"targets": ["75"]}
+        ),
+        "metareg-digits": Experiment(
+            "rotated-mnist",
+            ["erm", PLAIN_L1, WHOLE_NETWORK],
+            trials=20 if paper else 5,
+            angles=(0, 10, 20, 30, 60),
+            options={"targets": [["20", "60"]]} | ({} if paper else {"steps": 1200}),
+        ),
+        "pacs": everything,
+        "rotated-mnist": replace(everything, dataset="rotated-mnist", trials=20 if paper else 5),
+        "amazon": Experiment("amazon", ["erm", "mldg", "metareg", "doml"], 20 if paper else 5, 3),
+        "ablations": Experiment("pacs", ["erm", "doml", *ABLATIONS], options=measured),
+        "set-sizes": Experiment("domainnet" if paper else "rotated-mnist", SET_SIZES, seeds=3),
+        "metareg-pacs": Experiment("pacs", ["erm", *UNROLLED.values(), ALL_BUT_ONE]),
+        "metareg-amazon": Experiment("amazon", [UNROLLED[3], ALL_BUT_ONE]),
+        "domainnet": replace(everything, dataset="domainnet"),
+    }
+    if preset == "smoke":
+        for name, e in found.items():
+            options = {key: value for key, value in e.options.items() if key != "steps"}
+            found[name] = replace(e, trials=1, seeds=2, options=options)
+    return found

@@ -1,0 +1,47 @@
+"""What a sweep compares, and the settings that each of its trials draws."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dglib import algorithms
+from dglib.algorithms import Algorithm
+from dglib.hparams import assignments
+from dglib.seeding import stream
+from dglib.training.config import Config, Plan
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of the table: an algorithm, with any settings that are fixed for it."""
+
+    label: str
+    algorithm: type[Algorithm]
+    fixed: dict[str, Any]
+
+    @property
+    def keys(self) -> set[str]:
+        return {*Config.fields(), *self.algorithm.Hparams.fields()}
+
+    @classmethod
+    def parse(cls, spec: str | type[Algorithm]) -> "Entry":
+        """A class, a name, or a name with settings such as "doml:inner=task:outer=task"."""
+        name, *pairs = spec.split(":") if isinstance(spec, str) else [spec]
+        method, fixed = algorithms.find(name), assignments(map(str, pairs))
+        label = ":".join([algorithms.name_of(method), *(f"{k}={v}" for k, v in fixed.items())])
+        return cls(label, method, fixed)
+
+
+def draw(defaults: Plan, fixed: Mapping[str, Any], seed: int, trial: int) -> dict[str, Any]:
+    """Trial 0 is the defaults. Each repetition draws its own other trials.
+
+    A draw depends on the key's name and not on the algorithm. So in one trial all algorithms
+    share a learning rate and a batch size, which is what makes their comparison paired.
+    """
+    drawn = {}
+    for key, field in (Config.fields() | defaults.hp.fields()).items():
+        if trial and key not in fixed and (search := field.metadata.get("search")):
+            default = defaults.settings[key]
+            centre = defaults.hp.lr if default is None else default  # a rate left at None is `lr`
+            drawn[key] = search(stream(seed, "trial", trial, key), centre)
+    return drawn

@@ -1,0 +1,1 @@
+"""Config and presets, the one training loop, checkpoints, and the saved run."""

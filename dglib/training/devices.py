@@ -1,0 +1,100 @@
+"""Choosing a device and a precision, and the process-wide state that a run borrows."""
+
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+
+import torch
+
+from dglib.errors import DglibError
+from dglib.training.config import Config
+
+
+def pick_device(name: str) -> torch.device:
+    available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
+    if name == "auto":
+        return torch.device(next((kind for kind, has in available.items() if has()), "cpu"))
+    kind, _, index = name.lower().partition(":")
+    if kind not in ("cpu", *available) or not (index or "0").isdecimal():
+        raise DglibError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.")
+    if kind != "cpu" and (
+        not available[kind]() or int(index or 0) >= torch.get_device_module(kind).device_count()
+    ):
+        raise DglibError(f"This machine has no device {name!r} that torch can use.")
+    return torch.device(name.lower())
+
+
+def pick_precision(config: Config, device: torch.device, second_order: bool) -> str:
+    if second_order:
+        return "fp32"
+    if config.precision != "auto":
+        return config.precision
+    if device.type != "cuda" or config.freeze or config.backbone == "mlp":
+        return "fp32"
+    return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch's global generators, and put them back as they were afterwards."""
+    states = random_states(device)
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        fresh = torch.Generator(device).manual_seed(seed).get_state()
+        torch.get_device_module(device).set_rng_state(fresh, device)
+    try:
+        yield
+    finally:
+        set_random_states(states, device)
+
+
+def random_states(device: torch.device) -> dict[str, torch.Tensor]:
+    states = {"cpu": torch.get_rng_state()}
+    if device.type != "cpu":
+        states[device.type] = torch.get_device_module(device).get_rng_state(device)
+    return states
+
+
+def set_random_states(states: dict[str, torch.Tensor], device: torch.device) -> None:
+    torch.set_rng_state(states["cpu"])
+    if device.type != "cpu" and device.type in states:
+        torch.get_device_module(device).set_rng_state(states[device.type], device)
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def memory_advice(config: Config) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        signs = ("out of memory", "can't allocate memory")  # CUDA and MPS; the CPU
+        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in signs):
+            raise
+        raise DglibError(
+            f"Out of memory with batch_size={config.batch_size} per source. Lower batch_size or "
+            "image_size, set freeze=true or precision=bf16, or pick a smaller backbone."
+        ) from error
+
+
+def hardware(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{platform.machine()} {device.type.upper()}, {os.cpu_count()} cores"
+
+
+def versions() -> dict[str, str]:
+    from dglib import __version__
+
+    libraries = {name: metadata.version(name) for name in ("torch", "timm", "numpy")}
+    return {"dglib": __version__, "python": platform.python_version(), **libraries}

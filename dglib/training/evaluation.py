@@ -1,0 +1,82 @@
+"""Scoring a network. This is the only code in training that reads the target's examples."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import combinations
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dglib import discrepancy
+from dglib.data.batches import Feed
+from dglib.models import Network
+from dglib.seeding import stream
+
+Splits = dict[str, tuple[np.ndarray, np.ndarray]]  # a domain's training and validation rows
+MEASURED_ROWS = 1000  # at most, per domain, for the held-out discrepancy
+
+
+@contextmanager
+def evaluating(network: Network) -> Iterator[None]:
+    was_training = network.training
+    network.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        network.train(was_training)
+
+
+def embed(network: Network, feed: Feed, rows: np.ndarray) -> Tensor:
+    """The features of some rows, on the device. Call it while `evaluating`."""
+    large = np.prod(feed.x.shape[1:]) > 10_000
+    size = 512 if not large else 16 if feed.device.type == "cpu" else 128
+    parts = (rows[start : start + size] for start in range(0, len(rows), size))
+    return torch.cat([network.featurizer(x) for x, _ in feed(parts)])
+
+
+def scores(network: Network, feed: Feed, sources: Splits, targets: Splits) -> dict[str, float]:
+    """A row of the history. Validation accuracy is NaN if the network's outputs are."""
+
+    def right(rows: np.ndarray) -> np.ndarray:
+        logits = network.classifier(embed(network, feed, rows))
+        hits = (logits.argmax(1).cpu().numpy() == feed.y[rows]).astype(float)
+        return hits if logits.isfinite().all() else hits * np.nan
+
+    with evaluating(network):
+        val = {name: right(rows) for name, (_, rows) in sources.items()}
+        test = {name: right(np.concatenate(parts)) for name, parts in targets.items()}
+    pooled = {"val_accuracy": list(val.values())}
+    if targets:
+        pooled["target_accuracy"] = list(test.values())
+        # The oracle rule chooses on the target's validation part, and is scored on the rest.
+        pooled["oracle_val"] = [test[name][len(rest) :] for name, (rest, _) in targets.items()]
+        pooled["oracle_test"] = [test[name][: len(rest)] for name, (rest, _) in targets.items()]
+    pooled |= {f"val/{name}": [hits] for name, hits in val.items()}
+    pooled |= {f"target/{name}": [hits] for name, hits in test.items()}
+    joined = {key: np.concatenate(parts) for key, parts in pooled.items()}
+    return {key: float(hits.mean()) for key, hits in joined.items() if len(hits)}
+
+
+def discrepancies(
+    network: Network, feed: Feed, sources: Splits, targets: Splits, seed: int
+) -> dict[str, float]:
+    """Mean held-out discrepancy among sources, from target to sources, and its floor."""
+    rng = stream(seed, "measure")
+    most = min(MEASURED_ROWS, *(len(rows) for _, rows in sources.values()))
+
+    def sample(rows: np.ndarray) -> discrepancy.Sample:
+        rows = rng.permutation(rows)[:most]  # equal sizes, since the measure grows with n
+        with evaluating(network):
+            return embed(network, feed, rows), torch.from_numpy(feed.y[rows])
+
+    seen = [sample(rows) for _, rows in sources.values()]
+    found = {
+        "sources": [discrepancy.measure(a, b, rng) for a, b in combinations(seen, 2)],
+        "floor": [discrepancy.floor(a, rng) for a in seen],
+    }
+    unseen = [sample(np.concatenate(parts)) for parts in targets.values()]
+    found["target"] = [discrepancy.measure(a, b, rng) for a in unseen for b in seen]
+    return {key: fmean(values) for key, values in found.items() if values}

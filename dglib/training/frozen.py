@@ -1,0 +1,37 @@
+"""Features of a frozen backbone, computed once and cached."""
+
+from functools import cache
+
+import numpy as np
+import torch
+
+from dglib.data.cache import cache_path, cached_array
+from dglib.data.images import Decoded, Rows
+from dglib.models import Featurizer, timm_featurizer
+
+
+class FrozenBackbone:
+    """Pixels to features, in fp32. The backbone is not loaded until it is needed."""
+
+    def __init__(
+        self, name: str, pretrained: bool, shape: tuple[int, ...], device: torch.device
+    ) -> None:
+        self.name, self.pretrained, self.shape, self.device = name, pretrained, shape, device
+        self._featurizer = cache(self._load)
+
+    def _load(self) -> Featurizer:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)  # without weights, the same in every process
+            featurizer = timm_featurizer(self.name, self.shape, self.pretrained)
+        return featurizer.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        parts = torch.tensor(pixels).split(4 if self.device.type == "cpu" else 64)
+        return torch.cat([self._featurizer()(x.to(self.device)) for x in parts]).cpu().numpy()
+
+    def features(self, pixels: Rows) -> np.ndarray:
+        made_from = pixels.files.cache_key if isinstance(pixels, Decoded) else pixels
+        path = cache_path("features", made_from, self.shape, self.name, self.pretrained)
+        label = f"Caching {self.name} features"
+        return cached_array(path, len(pixels), lambda rows: self(pixels[rows]), label)

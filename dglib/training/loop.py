@@ -1,0 +1,148 @@
+"""`train`: run a plan to its end, from a checkpoint if there is one."""
+
+import json
+import os
+import time
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from dglib.algorithms import Algorithm
+from dglib.data.catalog import load
+from dglib.data.domains import Domains
+from dglib.data.images import ImageFiles
+from dglib.errors import note
+from dglib.storage import locked, refuse_another
+from dglib.training import checkpoints, devices, evaluation
+from dglib.training.config import OPERATIONAL, Plan, make_plan
+from dglib.training.run import FORMAT, RESULT, Run
+from dglib.training.trainer import Trainer, model_inputs
+
+
+def train(
+    data: Domains | str | os.PathLike[str],
+    target: Any = None,
+    algorithm: str | type[Algorithm] = "erm",
+    *,
+    preset: str = "laptop",
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **config: Any,
+) -> Run:
+    """Train on every domain but `target`, and select the weights by source validation.
+
+    `target` is one domain, several, or None. Any config key is a keyword. With `out`, the run
+    is saved there, and the same call again resumes it or returns it.
+    """
+    data = data if isinstance(data, Domains) else load(data)
+    plan = make_plan(data, target, algorithm, preset, seed, config)
+    return execute(plan, None if out is None else Path(out).expanduser(), progress)
+
+
+def execute(plan: Plan, folder: Path | None, progress: bool) -> Run:
+    device = devices.pick_device(plan.config.device)
+    request = plan.request()
+    with locked(folder / ".lock") if folder else nullcontext():
+        if folder and (folder / RESULT).exists():
+            run = Run.open(folder)
+            refuse_another(_identity(run.result), _identity(request), folder)
+            run.result["classes"] = plan.data.classes
+            checkpoints.remove(folder)
+            return run
+        saved = checkpoints.load(folder) if folder else None
+        if folder and saved:
+            refuse_another(_identity(json.loads(saved["request"])), _identity(request), folder)
+        with devices.memory_advice(plan.config):
+            x = model_inputs(plan.data, plan.config, device)
+            with devices.threads(plan.config.threads), devices.seeded(plan.seed, device):
+                trainer = Trainer(plan, x, device)
+                if folder and saved:
+                    refuse_another(saved, {"precision": trainer.precision}, folder)
+                    trainer.load_state_dict(saved["trainer"])
+                    if progress:
+                        note(f"Resuming {folder} after step {trainer.step}.")
+                seconds = saved["seconds"] if saved else 0.0
+                del saved
+                run = _finished(trainer, _steps(trainer, folder, seconds, progress))
+        if folder:
+            run._save(folder)
+            checkpoints.remove(folder)
+        return run
+
+
+def _identity(request: dict[str, Any]) -> dict[str, Any]:
+    """What must match for a folder's run to be the one asked for."""
+    keys = "dataset", "algorithm", "target", "seed", "fingerprint"
+    config = {k: v for k, v in request["config"].items() if k not in OPERATIONAL}
+    return {key: request[key] for key in keys} | config
+
+
+def _steps(trainer: Trainer, folder: Path | None, seconds: float, progress: bool) -> float:
+    """Take the remaining steps. Returns the seconds that all of the run's steps took."""
+    config, preparation = trainer.plan.config, trainer.algorithm.preparation_steps
+    saved_at = time.perf_counter()
+    started = saved_at - seconds
+    bar = tqdm(
+        desc=trainer.plan.algorithm.__name__,
+        total=preparation + config.steps,
+        initial=preparation + trainer.step,
+        unit="step",
+        leave=False,
+        disable=not progress,
+    )
+    while trainer.step < config.steps:  # again only if a signal's own handler let us live
+        with checkpoints.deferred_signals() if folder else nullcontext([]) as stop, bar:
+            while trainer.step < config.steps and not stop:
+                trainer.advance()
+                bar.update()
+                step = trainer.step
+                if step > 0 and (step % config.eval_every == 0 or step == config.steps):
+                    trainer.evaluate()
+                    bar.set_postfix_str(f"validation {trainer.history[-1]['val_accuracy']:.1%}")
+                if folder and time.perf_counter() - saved_at >= config.checkpoint_seconds:
+                    _checkpoint(trainer, folder, time.perf_counter() - started)
+                    saved_at = time.perf_counter()
+            if folder and stop:
+                _checkpoint(trainer, folder, time.perf_counter() - started)
+                note(f"Saved {folder} after step {trainer.step}. The same command resumes it.")
+    return time.perf_counter() - started
+
+
+def _checkpoint(trainer: Trainer, folder: Path, seconds: float) -> None:
+    state = {
+        "request": json.dumps(trainer.plan.request(), default=str),
+        "precision": trainer.precision,
+        "seconds": seconds,
+        "trainer": trainer.state_dict(),
+    }
+    checkpoints.save(folder, state)
+
+
+def _finished(trainer: Trainer, seconds: float) -> Run:
+    plan, x = trainer.plan, trainer.plan.data.x
+    size = plan.config.image_size
+    result = {
+        "format": FORMAT,
+        **plan.request(),
+        "selection": "training-domain",
+        "selected_step": trainer.best["step"],
+        "val_accuracy": trainer.best["val_accuracy"],
+        "target_accuracy": trainer.best.get("target_accuracy"),
+        "n_target": sum(len(plan.data.rows(name)) for name in plan.targets),
+        "seconds": round(seconds, 3),
+        "input_shape": (3, size, size) if isinstance(x, ImageFiles) else x.shape[1:],
+        "architecture": asdict(trainer.architecture),
+        "precision": trainer.precision,
+        "hardware": devices.hardware(trainer.device),
+        "versions": devices.versions(),
+    }
+    if plan.config.measure_discrepancy:
+        network = trainer.algorithm.network
+        network.load_state_dict(network.state_dict() | trainer.best_weights)
+        splits = trainer.sources, trainer.targets
+        result["discrepancy"] = evaluation.discrepancies(network, trainer.feed, *splits, plan.seed)
+    return Run(result, trainer.history, trainer.best_weights)
