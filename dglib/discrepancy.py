@@ -32,6 +32,12 @@ def _sides(values: Tensor, domains: Sequence[int], pairs: Pairs) -> Tensor:
     return torch.stack([of[d] for pair in pairs for d in pair]).unflatten(0, (len(pairs), 2))
 
 
+def class_means(z: Tensor, y: Tensor, classes: int) -> Tensor:
+    """The mean of z · [y = c] for each class c: (..., n, d) to (..., classes · d)."""
+    is_class = y[..., None, :] == torch.arange(classes, device=y.device)[:, None]
+    return (is_class.to(z.dtype) @ z).flatten(-2) / z.shape[-2]
+
+
 class ClosedForm(Estimator):
     """With the loss -⟨W_y, z/|z|⟩ and |W| ≤ 1, the sup is |M_S - M_T|.
 
@@ -48,8 +54,7 @@ class ClosedForm(Estimator):
     def squared(self, z: Tensor, y: Tensor, domains: Sequence[int], pairs: Pairs) -> Tensor:
         n = z.shape[1]
         z = F.normalize(z, dim=-1)
-        is_class = y[:, None] == torch.arange(self.classes, device=y.device)[:, None]
-        means = (is_class.to(z.dtype) @ z).flatten(1) / n  # (domain, classes · d)
+        means = class_means(z, y, self.classes)
         a, b = _sides(means, domains, pairs).unbind(1)
         square = (a - b).square().sum(1)
         if not self.unbiased:

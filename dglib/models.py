@@ -35,6 +35,7 @@ class Featurizer(nn.Module):
         self.precision = "fp32"
         self.compiled = False
         self.loss_scale: LossScale | None = None
+        self.train()
 
     def normalise_by(self, mean: Tensor, std: Tensor) -> None:
         self.scale.copy_(1 / std)

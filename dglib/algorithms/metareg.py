@@ -59,7 +59,9 @@ class MetaReg(Algorithm):
         self.descend(supervised, self.task_optimizer)
 
         a, b = self.rng.permutation(self.n_sources)[:2].tolist()
-        meta = self.meta_loss(Batch(inputs.x.detach(), inputs.y), a, a if self.hp.all_but_one else b)
+        meta = self.meta_loss(
+            Batch(inputs.x.detach(), inputs.y), a, a if self.hp.all_but_one else b
+        )
         self.phi_optimizer.zero_grad()
         meta.backward(inputs=list(self.phi))
         self.phi_optimizer.step()

@@ -28,6 +28,12 @@ def rotate(images: np.ndarray, degrees: float) -> np.ndarray:
     return torch.cat(turned).numpy()
 
 
+def deal(labels: np.ndarray, hands: int) -> list[np.ndarray]:
+    """Row numbers for each domain, with every class shared out evenly."""
+    by_class = np.argsort(labels, kind="stable")
+    return [np.sort(by_class[i::hands]) for i in range(hands)]
+
+
 def rotated(name: str, images: np.ndarray, labels: np.ndarray, angles: Sequence[float]) -> Domains:
     try:
         degrees = [float(angle) for angle in angles]
@@ -38,8 +44,7 @@ def rotated(name: str, images: np.ndarray, labels: np.ndarray, angles: Sequence[
     names = [f"{angle:g}" for angle in degrees]
     if len(set(names)) < len(names):
         raise DglibError(f"An angle is given twice in {', '.join(names)}.")
-    by_class = np.argsort(labels, kind="stable")
-    hands = [np.sort(by_class[i :: len(names)]) for i in range(len(names))]
+    hands = deal(labels, len(names))
     x = np.concatenate([rotate(images[h], a) for h, a in zip(hands, degrees, strict=True)])
     y = labels[np.concatenate(hands)].astype(np.int64)
     domain = np.repeat(np.arange(len(names)), [len(hand) for hand in hands])

@@ -33,7 +33,9 @@ def download(name: str) -> Path:
         inside.mkdir(parents=True)
         try:
             for file in files:
-                {".zip": _unzip, ".parquet": _unpack_pacs}.get(file.suffix, shutil.copy)(file, inside)
+                {".zip": _unzip, ".parquet": _unpack_pacs}.get(file.suffix, shutil.copy)(
+                    file, inside
+                )
             staging.replace(folder)
         finally:
             shutil.rmtree(staging, ignore_errors=True)

@@ -79,7 +79,7 @@ def _about(dataset: str, domains: list[str], runs: dict[Key, Record]) -> dict[st
         "algorithms": algorithms,
         "targets": [[name] for name in domains],
         "trials": 1 + max(key.trial for key in runs),
-        "seeds": 1 + max(key.seed for key in runs),
+        "seeds": sorted({key.seed for key in runs}),
         "leave_one_out": any(len(key.held_out) > 1 for key in runs),
     }
     return {

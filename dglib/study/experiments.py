@@ -6,6 +6,7 @@ from typing import Any
 
 from dglib.algorithms import ALGORITHMS
 from dglib.data.catalog import load
+from dglib.data.domains import Domains
 from dglib.study.sweeps import sweep
 
 INVARIANT = "doml:outer=none"
@@ -32,8 +33,11 @@ class Experiment:
     angles: tuple[int, ...] | None = None
     options: dict[str, Any] = field(default_factory=dict)  # further keywords of `sweep`
 
-    def run(self, out: Path, preset: str, **how: Any) -> None:
-        data, options = load(self.dataset, angles=self.angles), self.options | how
+    def load(self) -> Domains:
+        return load(self.dataset, angles=self.angles)
+
+    def run(self, data: Domains, out: Path, preset: str, **how: Any) -> None:
+        options = self.options | how
         options |= {"trials": self.trials, "seeds": self.seeds, "keep_weights": False}
         sweep(data, self.algorithms, out=out, preset=preset, **options)
 

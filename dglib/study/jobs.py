@@ -22,7 +22,9 @@ class Job:
 
     def plan(self, data: Domains) -> Plan:
         settings = self.fixed | self.drawn
-        return make_plan(data, self.key.held_out, self.algorithm, self.preset, self.key.seed, settings)
+        return make_plan(
+            data, self.key.held_out, self.algorithm, self.preset, self.key.seed, settings
+        )
 
     def record(self, **outcome: Any) -> Record:
         algorithm, held_out, seed, trial = self.key

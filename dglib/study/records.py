@@ -64,13 +64,18 @@ def with_one_more(target: Target, domains: list[str]) -> dict[str, Target]:
     return {s: tuple(d for d in domains if d in target or d == s) for s in sources}
 
 
+def seeds_of(grid: dict[str, Any]) -> list[int]:
+    """`seeds` is a count from 0, or the seeds themselves."""
+    return list(range(grid["seeds"])) if isinstance(grid["seeds"], int) else grid["seeds"]
+
+
 def planned(grid: dict[str, Any], domains: list[str]) -> Iterator[Key]:
     """A grid's runs, trial by trial, so that a sweep cut short has even search budgets."""
     held_out = [tuple(target) for target in grid["targets"]]
     if grid["leave_one_out"]:
         held_out += [more for t in held_out for more in with_one_more(t, domains).values()]
     for trial, seed, held, algorithm in product(
-        range(grid["trials"]), range(grid["seeds"]), dict.fromkeys(held_out), grid["algorithms"]
+        range(grid["trials"]), seeds_of(grid), dict.fromkeys(held_out), grid["algorithms"]
     ):
         yield Key(algorithm, held, seed, trial)
 

@@ -19,7 +19,9 @@ class Interval(NamedTuple):
 
 
 def standard_error(values: Sequence[float], ddof: int = 1) -> float:
-    return float(np.std(values, ddof=ddof)) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+    return (
+        float(np.std(values, ddof=ddof)) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+    )
 
 
 def interval(differences: Sequence[float]) -> Interval:

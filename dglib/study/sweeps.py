@@ -34,7 +34,7 @@ def sweep(
     out: str | os.PathLike[str],
     targets: Sequence[Any] | None = None,
     trials: int = 1,
-    seeds: int = 3,
+    seeds: int | Sequence[int] = 3,
     preset: str = "laptop",
     leave_one_out: bool = False,
     equal_compute: bool = False,
@@ -51,7 +51,9 @@ def sweep(
     Each domain is the target in turn, unless `targets` names some. A config key that is given
     is fixed, and not searched, for each algorithm that has it. docs/sweeps.md has the rest.
     """
-    for name, count in (("trials", trials), ("seeds", seeds), ("workers", workers)):
+    seeds = sorted(set(seeds)) if isinstance(seeds, list | tuple | range) else seeds
+    repetitions = len(seeds) if isinstance(seeds, list) else seeds
+    for name, count in (("trials", trials), ("seeds", repetitions), ("workers", workers)):
         if not isinstance(count, int) or count < 1:
             raise DglibError(f"{name} must be a whole number from 1 up, not {count!r}.")
     data = data if isinstance(data, Domains) else load(data)
@@ -72,8 +74,8 @@ def sweep(
         "leave_one_out": leave_one_out,
     }
     keys = list(records.planned(grid, data.domains))
-    for label, held_out in dict.fromkeys(key[:2] for key in keys):  # refuse before any run starts
-        make_plan(data, held_out, entries[label].algorithm, preset, 0, entries[label].fixed)
+    for label, held_out, seed in dict.fromkeys(key[:3] for key in keys):  # refuse before any run
+        make_plan(data, held_out, entries[label].algorithm, preset, seed, entries[label].fixed)
 
     def jobs_left(done: dict[Key, Record]) -> list[Job]:
         left = [key for key in keys if key not in done or done[key].status == "failed"]
@@ -89,7 +91,9 @@ def sweep(
         records.rewrite(out, done.values())
         jobs = jobs_left(done)
         if ray:
-            finishing = on_ray(jobs, data, out, ray, 0 if config.get("device") == "cpu" else gpus_per_run)
+            finishing = on_ray(
+                jobs, data, out, ray, 0 if config.get("device") == "cpu" else gpus_per_run
+            )
         else:
             for plan in (plans[label] for label in {job.key.algorithm for job in jobs}):
                 # Caches are built here, with every core, and not by one worker while others wait.
@@ -104,7 +108,9 @@ def sweep(
             done[record.key] = record
             keeper.add(record)
             if record.error:
-                note(f"{record.algorithm}, seed {record.seed}, trial {record.trial}: {record.error}")
+                note(
+                    f"{record.algorithm}, seed {record.seed}, trial {record.trial}: {record.error}"
+                )
         records.rewrite(out, done.values())
     return Study.open(out)
 
@@ -155,7 +161,11 @@ def _job(key: Key, entry: Entry, defaults: Plan) -> Job:
 
 
 def _description(
-    out: Path, data: Domains, plans: dict[str, Plan], entries: dict[str, Entry], grid: dict[str, Any]
+    out: Path,
+    data: Domains,
+    plans: dict[str, Plan],
+    entries: dict[str, Entry],
+    grid: dict[str, Any],
 ) -> dict[str, Any]:
     """sweep.json with this grid added. What it says already must still be true."""
     request = next(iter(plans.values())).request()

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from dglib.errors import DglibError, some
+from dglib.errors import DglibError
 from dglib.study import formats, statistics
-from dglib.study.records import Key, Target, planned, with_one_more
+from dglib.study.records import Key, Target, planned, seeds_of, with_one_more
 from dglib.study.selection import CAPTIONS, Choice
 
 if TYPE_CHECKING:
@@ -42,6 +42,10 @@ class Table:
 
 def accuracy(choice: Choice, domain: str) -> float:
     return 100 * choice.accuracy[domain]
+
+
+def discrepancy(kind: str) -> Measure:
+    return lambda choice, _: choice.record.discrepancy[kind]
 
 
 def cells(study: "Study", selection: str, measure: Measure) -> dict[str, dict[str, BySeed]]:
@@ -78,7 +82,9 @@ def tabulate(study: "Study", selection: str) -> Table:
     rows = []
     for algorithm, row in values.items():
         for domain, by_seed in [*row.items(), (None, averages(row))]:
-            keys = set().union(*(needed[algorithm, d] for d in (row if domain is None else [domain])))
+            keys = set().union(
+                *(needed[algorithm, d] for d in (row if domain is None else [domain]))
+            )
             numbers = list(by_seed.values())
             summary = {
                 "mean": fmean(numbers) if numbers else math.nan,
@@ -87,7 +93,9 @@ def tabulate(study: "Study", selection: str) -> Table:
             }
             rows.append({"algorithm": algorithm, "target": domain} | summary | _runs(study, keys))
     against = _against_erm({algorithm: averages(row) for algorithm, row in values.items()})
-    rows = [row | against.get(row["algorithm"], {}) if row["target"] is None else row for row in rows]
+    rows = [
+        row | against.get(row["algorithm"], {}) if row["target"] is None else row for row in rows
+    ]
     frame = pd.DataFrame(rows).reindex(columns=formats.COLUMNS)
     return Table(frame, _caption(study, selection), _notes(study, frame, imported))
 
@@ -96,7 +104,10 @@ def _needed(study: "Study", selection: str) -> dict[tuple[str, str], set[Key]]:
     """The runs behind each cell. Every row is held to the largest budget that any was given."""
     domains, grids = study.about["domains"], study.about["grids"]
     targets: list[Target] = study._targets
-    largest = {key: max(grid[key] for grid in grids) for key in ("trials", "seeds")}
+    largest = {
+        "trials": max(grid["trials"] for grid in grids),
+        "seeds": sorted({seed for grid in grids for seed in seeds_of(grid)}),
+    }
     grid = {"algorithms": study.about["algorithms"], "targets": targets, "leave_one_out": False}
     needed = defaultdict(set)
     for key in planned(grid | largest, domains):
@@ -152,17 +163,16 @@ def scale(study: "Study") -> str:
         + (" frozen" if s["freeze"] else " fine-tuned" if s["pretrained"] else " from scratch")
         for s in about["algorithms"].values()
     }
-    return f"preset {about['preset']}, {some(sorted(models))}, {about['split']} splits"
+    trials = max(grid["trials"] for grid in about["grids"])
+    budget = f"{trials} trials per repetition" if trials > 1 else "default settings"
+    machines = sorted({record.hardware for record in study._records.values()} - {""})
+    parts = [f"preset {about['preset']}", *sorted(models), f"{about['split']} splits", budget]
+    return "; ".join(parts + machines)
 
 
 def _caption(study: "Study", selection: str) -> str:
-    trials = max(grid["trials"] for grid in study.about["grids"])
-    machines = sorted({record.hardware for record in study._records.values()} - {""})
-    return (
-        f"Measured target accuracy (%) on {study.about['dataset']}, {CAPTIONS[selection]}; "
-        + "; ".join([f"{trials} trial{'s' * (trials > 1)} per repetition", scale(study), *machines])
-        + "."
-    )
+    dataset = study.about["dataset"]
+    return f"Measured target accuracy (%) on {dataset}, {CAPTIONS[selection]}; {scale(study)}."
 
 
 def _notes(study: "Study", frame: pd.DataFrame, imported: bool) -> list[str]:

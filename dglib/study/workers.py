@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
-from joblib import Parallel, delayed
-
 from dglib.data.domains import Domains
 from dglib.errors import DglibError, note
 from dglib.study.jobs import Job, work
@@ -16,6 +14,11 @@ RETRIES = 3
 
 
 def on_this_machine(jobs: list[Job], data: Domains, out: Path, workers: int) -> Iterator[Record]:
+    if workers == 1:  # needs no joblib, which a bare GPU server may lack
+        yield from (work(job, data, out) for job in jobs)
+        return
+    from joblib import Parallel, delayed
+
     left, deaths = {job.key: job for job in jobs}, 0
     while left:
         pool = Parallel(workers, return_as="generator_unordered", batch_size=1)

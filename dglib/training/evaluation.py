@@ -37,6 +37,11 @@ def embed(network: Network, feed: Feed, rows: np.ndarray) -> Tensor:
     return torch.cat([network.featurizer(x) for x, _ in feed(parts)])
 
 
+def sample(network: Network, feed: Feed, rows: np.ndarray) -> discrepancy.Sample:
+    with evaluating(network):
+        return embed(network, feed, rows), torch.from_numpy(feed.y[rows])
+
+
 def scores(network: Network, feed: Feed, sources: Splits, targets: Splits) -> dict[str, float]:
     """A row of the history. Validation accuracy is NaN if the network's outputs are."""
 
@@ -67,16 +72,14 @@ def discrepancies(
     rng = stream(seed, "measure")
     most = min(MEASURED_ROWS, *(len(rows) for _, rows in sources.values()))
 
-    def sample(rows: np.ndarray) -> discrepancy.Sample:
-        rows = rng.permutation(rows)[:most]  # equal sizes, since the measure grows with n
-        with evaluating(network):
-            return embed(network, feed, rows), torch.from_numpy(feed.y[rows])
+    def some_of(rows: np.ndarray) -> discrepancy.Sample:
+        return sample(network, feed, rng.permutation(rows)[:most])  # the measure grows with n
 
-    seen = [sample(rows) for _, rows in sources.values()]
+    seen = [some_of(rows) for _, rows in sources.values()]
     found = {
         "sources": [discrepancy.measure(a, b, rng) for a, b in combinations(seen, 2)],
         "floor": [discrepancy.floor(a, rng) for a in seen],
     }
-    unseen = [sample(np.concatenate(parts)) for parts in targets.values()]
+    unseen = [some_of(np.concatenate(parts)) for parts in targets.values()]
     found["target"] = [discrepancy.measure(a, b, rng) for a in unseen for b in seen]
     return {key: fmean(values) for key, values in found.items() if values}

@@ -122,7 +122,9 @@ class Trainer:
         self.read_losses()
         with devices.seeded(int(stream(self.plan.seed, self.step).integers(2**32)), self.device):
             network = self.algorithm.predictor(self.source_batches("predictor", self.step))
-        row = {"step": self.step} | evaluation.scores(network, self.feed, self.sources, self.targets)
+        row = {"step": self.step} | evaluation.scores(
+            network, self.feed, self.sources, self.targets
+        )
         if math.isnan(row["val_accuracy"]):
             self._diverged("The network's outputs are NaN", self.step)
         row |= {name: sum(values) / len(values) for name, values in self._losses.items()}
@@ -142,7 +144,9 @@ class Trainer:
         for path, module in self.algorithm.named_modules():
             for name, held in vars(module).items():
                 items = held.values() if isinstance(held, dict) else held
-                for i, item in enumerate(items if isinstance(held, list | tuple | dict) else [held]):
+                for i, item in enumerate(
+                    items if isinstance(held, list | tuple | dict) else [held]
+                ):
                     if isinstance(item, torch.optim.Optimizer):
                         found[f"{path}.{name}.{i}"] = item
         return found

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint lab notebooks claims benchmarks gpu-check
+
+demo: .venv/installed
+	mkdir -p runs/demo
+	$(BIN)/papermill notebooks/00_tour.ipynb runs/demo/tour.ipynb -p out_dir $(CURDIR)/runs/demo
+	@echo; cat runs/demo/table.md
+	@echo; echo "The report is runs/demo/report.html"
+
+test: lint
+	$(BIN)/pytest
+	$(BIN)/pytest --nbval --nbval-current-env --nbval-sanitize-with tests/nbval.cfg notebooks
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lab: .venv/installed
+	$(BIN)/jupyter lab notebooks
+
+# Refresh the committed notebooks' outputs. Their static figures need Chrome or Chromium.
+notebooks: .venv/installed-dev
+	$(BIN)/python tools/refresh_notebooks.py notebooks/*.ipynb
+
+claims: .venv/installed
+	$(BIN)/dglib claims --out results --no-run > docs/claims.md
+
+benchmarks: .venv/installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Installs nothing: it uses .venv if there is one, and otherwise the server's own Python.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
+
+.venv/installed: pyproject.toml
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[dev,ray]'
+	touch $@

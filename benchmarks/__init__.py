@@ -1,0 +1,1 @@
+"""Measurements of speed and memory, and the checks that need a GPU."""

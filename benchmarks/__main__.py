@@ -1,0 +1,33 @@
+"""python -m benchmarks [NAME]... measures on the CPU. Run it on an idle machine."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarks import processes, steps
+from benchmarks.harness import record
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--domainbed", type=Path, help="a checkout of DomainBed to time as well")
+    parser.add_argument("--backbone", default="resnet50.a1_in1k")
+    parser.add_argument("--out", type=Path, default=Path("results/cpu-speed.json"))
+    benchmarks: dict[str, Callable[[], dict[str, Any]]] = {
+        "loader": lambda: steps.loader(args.domainbed),
+        "start-up": lambda: processes.start_up(args.domainbed),
+        "step": lambda: steps.step(args.domainbed, steps.CPU, args.backbone),
+        "memory": processes.memory,
+        "sweep": processes.sweep,
+    }
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(benchmarks))
+    args = parser.parse_args()
+    if strange := set(args.names) - set(benchmarks):
+        parser.error(f"unknown benchmark {min(strange)!r}")
+    for name in args.names or benchmarks:
+        record(args.out, name, benchmarks[name](), steps.CPU)
+
+
+if __name__ == "__main__":
+    main()

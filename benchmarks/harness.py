@@ -1,0 +1,51 @@
+"""What the benchmarks share: a trainer to step by hand, a stopwatch, and the record files."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from dglib import Domains
+from dglib.storage import read_json, write_json
+from dglib.training import devices
+from dglib.training.config import make_plan
+from dglib.training.trainer import Trainer, model_inputs
+
+
+def trainer_for(data: Domains, algorithm: str, device: torch.device, **config: Any) -> Trainer:
+    """The `paper` preset, with the last domain as the target."""
+    plan = make_plan(data, data.domains[-1], algorithm, "paper", 0, config)
+    with devices.seeded(0, device):
+        return Trainer(plan, model_inputs(plan.data, plan.config, device), device)
+
+
+def seconds_per_call(
+    call: Callable[[], object], device: torch.device, warm_up: int, calls: int, laps: int = 3
+) -> float:
+    """The median over laps of `calls` calls each."""
+
+    def lap(count: int) -> float:
+        started = time.perf_counter()
+        for _ in range(count):
+            call()
+        if device.type != "cpu":
+            torch.get_device_module(device).synchronize()
+        return (time.perf_counter() - started) / count
+
+    lap(warm_up)
+    return median(lap(calls) for _ in range(laps))
+
+
+def recorded(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.exists() else {}
+
+
+def record(path: Path, name: str, figures: dict[str, Any], device: torch.device) -> None:
+    rounded = {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in figures.items()}
+    print(name, rounded, flush=True)
+    about = {"hardware": devices.hardware(device), "versions": devices.versions()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_json(path, recorded(path) | about | {name: rounded})

@@ -1,0 +1,1 @@
+"""Figures, widgets and pages. These serve the notebooks and the reports, and may change."""
