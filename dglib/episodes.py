@@ -33,6 +33,7 @@ class Episodes:
                 f"{n_sources - 1}, not {self.sizes}."
             )
         self._sets = [math.comb(n_sources - 1, size) for size in self.sizes]
+        self.shares = [sets / sum(self._sets) for sets in self._sets]  # of the episodes, by size
 
     def __len__(self) -> int:
         return self.n_sources * sum(self._sets)
@@ -45,6 +46,6 @@ class Episodes:
 
     def draw(self, rng: np.random.Generator) -> Episode:
         """Every episode is equally likely. None is listed: there can be N·2^(N-1) of them."""
-        size = rng.choice(self.sizes, p=[sets / sum(self._sets) for sets in self._sets])
+        size = rng.choice(self.sizes, p=self.shares)
         target, *others = rng.permutation(self.n_sources).tolist()
         return Episode(target, tuple(sorted(others[:size])))

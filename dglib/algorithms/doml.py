@@ -133,9 +133,11 @@ class DOML(Algorithm):
 
     @classmethod
     def cost(cls, hp: DOMLHparams, n_sources: int) -> float:
-        """At the largest episode: 2 + k(N-1)/N for k inner steps and N sources."""
-        size = Episodes(n_sources, hp.meta_sources).sizes[-1]
-        inner = hp.inner_steps * size if size > 1 or hp.inner != "disc" else 0
-        outer = size + 1 if hp.outer == "disc" else 1
-        task = n_sources if hp.task_on == "sources" else size
-        return 1.0 if hp.outer == "none" else (inner + outer + task) / n_sources
+        """The mean over episodes. The largest costs 2 + k(N-1)/N, for k inner steps."""
+        episodes, passes = Episodes(n_sources, hp.meta_sources), 0.0
+        for size, share in zip(episodes.sizes, episodes.shares, strict=True):
+            inner = hp.inner_steps * size if size > 1 or hp.inner != "disc" else 0
+            outer = size + 1 if hp.outer == "disc" else 1
+            task = n_sources if hp.task_on == "sources" else size
+            passes += share * (inner + outer + task) / n_sources
+        return 1.0 if hp.outer == "none" else passes

@@ -17,7 +17,8 @@ from dglib.data.images import Rows
 from dglib.seeding import stream
 
 AHEAD = 3  # batches gathered before the step asks for them
-In, Out = TypeVar("In"), TypeVar("Out")
+In = TypeVar("In")
+Out = TypeVar("Out")
 
 
 class Batch(NamedTuple):

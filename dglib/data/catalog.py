@@ -29,11 +29,11 @@ def download_root() -> Path:
 
 
 def locate(name: str) -> Path:
-    """A data set's folder, in any letter case: downloaded, or else under DGLIB_DATA."""
+    """A data set's folder, in any letter case: under DGLIB_DATA, or else downloaded."""
     roots = [download_root()]
     if chosen := os.environ.get("DGLIB_DATA"):
         roots.insert(0, Path(chosen).expanduser())
-    for root in filter(Path.is_dir, reversed(roots)):
+    for root in filter(Path.is_dir, roots):
         for folder in sorted(root.iterdir()):
             if folder.name.lower() in _FOLDERS[name] and folder.is_dir():
                 return folder

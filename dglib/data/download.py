@@ -54,7 +54,7 @@ def _fetch(remote: Remote, inbox: Path) -> Path:
     try:
         return Path(fetcher.fetch(remote.name, progressbar=True))
     except requests.HTTPError as error:
-        cause = f"the server answered {error.response.status_code}"
+        cause = f"the server answered {getattr(error.response, 'status_code', error)}"
     except requests.RequestException as error:
         cause = f"the connection failed ({type(error).__name__})"
     except ValueError:

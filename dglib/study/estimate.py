@@ -55,7 +55,7 @@ def _probe(plan: Plan) -> tuple[float, int, int]:
         seconds = 0.0
         phases = (-trainer.algorithm.preparation_steps, 0), (0, config.steps)
         for first, end in (phase for phase in phases if phase[0] < phase[1]):
-            laps = []
+            laps: list[float] = []
             for _ in range(TIMED_STEPS):
                 started = time.perf_counter()
                 if not laps or trainer.step == end:

@@ -58,7 +58,7 @@ def experiments(preset: str) -> dict[str, Experiment]:
             options={"targets": [["20", "60"]]} | ({} if paper else {"steps": 1200}),
         ),
         "pacs": everything,
-        "rotated-mnist": replace(everything, dataset="rotated-mnist", trials=20 if paper else 5),
+        "rotated-mnist": Experiment("rotated-mnist", list(ALGORITHMS), 20 if paper else 5, 3),
         "amazon": Experiment("amazon", ["erm", "mldg", "metareg", "doml"], 20 if paper else 5, 3),
         "ablations": Experiment("pacs", ["erm", "doml", *ABLATIONS], options=measured),
         "set-sizes": Experiment("domainnet" if paper else "rotated-mnist", SET_SIZES, seeds=3),

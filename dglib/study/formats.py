@@ -36,10 +36,11 @@ def _grid(table: "Table") -> list[list[str]]:
     compared = table.frame["gain"].notna().any()
     targets = list(table.frame["target"].dropna().unique())
     tests = ["Gain over ERM", "Holm p", "Mann-Whitney p"] if compared else []
-    grid = [["Algorithm", *targets, "Average", *tests, "Cost"]]
+    shown = [*targets, "Average"] if len(targets) > 1 else targets
+    grid = [["Algorithm", *shown, *tests, "Cost"]]
     for algorithm, frame in table.frame.groupby("algorithm", sort=False):
         rows: list[Any] = list(frame.itertuples())
-        line, last = [str(algorithm), *map(_cell, rows)], rows[-1]
+        line, last = [str(algorithm), *map(_cell, rows[: len(shown)])], rows[-1]
         if compared:
             span = f" [{last.gain_low:+.1f}, {last.gain_high:+.1f}]"
             line.append(number(last.gain, "+.1f") + ("" if math.isnan(last.gain_low) else span))

@@ -72,7 +72,8 @@ def reproduce(
 def page(out: Path, preset: str) -> str:
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    summary, sections = [["#", "Claim", f"Verdict at `{preset}` scale"]], []
+    summary = [["#", "Claim", f"Verdict at `{preset}` scale"]]
+    sections: list[str] = []
     for n, claim in CLAIMS.items():
         found = (_compare if claim.comparisons else _check_hull)(claim, out / preset)
         summary.append([str(n), claim.statement, found.verdict])

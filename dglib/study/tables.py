@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -71,15 +71,15 @@ def averages(row: dict[str, BySeed]) -> BySeed:
 
 def tabulate(study: "Study", selection: str) -> Table:
     values = cells(study, selection, accuracy)
-    if selection == "leave-one-domain-out":
-        if not any(grid["leave_one_out"] for grid in study.about["grids"]):
-            raise DglibError(
-                "That rule needs runs that leave out a source too. "
-                "Repeat the sweep with --leave-one-out (leave_one_out=True) to add them."
-            )
+    has_extra_runs = any(grid["leave_one_out"] for grid in study.about["grids"])
+    if selection == "leave-one-domain-out" and not has_extra_runs:
+        raise DglibError(
+            "That rule needs runs that leave out a source too. "
+            "Repeat the sweep with --leave-one-out (leave_one_out=True) to add them."
+        )
     imported = study.about.get("source") == "DomainBed"
     needed = _needed(study, selection)
-    rows = []
+    rows: list[dict[str, Any]] = []
     for algorithm, row in values.items():
         for domain, by_seed in [*row.items(), (None, averages(row))]:
             keys = set().union(
@@ -109,7 +109,7 @@ def _needed(study: "Study", selection: str) -> dict[tuple[str, str], set[Key]]:
         "seeds": sorted({seed for grid in grids for seed in seeds_of(grid)}),
     }
     grid = {"algorithms": study.about["algorithms"], "targets": targets, "leave_one_out": False}
-    needed = defaultdict(set)
+    needed: dict[tuple[str, str], set[Key]] = defaultdict(set)
     for key in planned(grid | largest, domains):
         keys = {key}
         if selection == "leave-one-domain-out":
@@ -130,7 +130,7 @@ def _runs(study: "Study", keys: set[Key]) -> dict[str, Any]:
     }
     for cost in ("seconds", "passes"):
         known = [value for record in found if (value := getattr(record, cost)) is not None]
-        summary[cost] = fmean(known) if known else math.nan
+        summary[cost] = median(known) if known else math.nan
     return summary
 
 
@@ -185,7 +185,7 @@ def _notes(study: "Study", frame: pd.DataFrame, imported: bool) -> list[str]:
             "interval. Holm p is two-sided and corrected over the rows. Mann-Whitney p is "
             "one-sided and uncorrected."
         )
-    notes.append("Cost is the mean seconds per run, and millions of featurizer passes.")
+    notes.append("Cost is the median run's seconds, and its millions of featurizer passes.")
     if study.about.get("preset") == "smoke":
         notes.append("The smoke preset tests plumbing: its accuracies mean nothing.")
     if frame[["missing_runs", "nan_runs", "failed_runs"]].to_numpy().any():

@@ -54,10 +54,10 @@ def remove(folder: Path) -> None:
 
 
 @contextmanager
-def deferred_signals() -> Iterator[list[int]]:
+def deferred_signals(wanted: bool) -> Iterator[list[int]]:
     """Collect Ctrl-C and SIGTERM, and deliver them on leaving. A second Ctrl-C acts at once."""
     received: list[int] = []
-    if threading.current_thread() is not threading.main_thread():
+    if not wanted or threading.current_thread() is not threading.main_thread():
         yield received
         return
 

@@ -127,6 +127,10 @@ def make_plan(
     return Plan(data, sources, targets, method, preset, int(seed), config, hp)
 
 
+def _are_pixels(x: np.ndarray) -> bool:
+    return x.dtype == np.uint8 and x.ndim == 4 and x.shape[1] in (1, 3)
+
+
 def resolve(
     data: Domains, method: type[Algorithm], preset: str, overrides: Mapping[str, Any]
 ) -> tuple[Config, Hparams]:
@@ -163,11 +167,10 @@ def resolve(
     ):
         if key in overrides and getattr(asked, key) != getattr(config, key):
             raise DglibError(f"{key}=true needs {needs}.")
-    if from_timm and isinstance(data.x, np.ndarray):
-        if data.x.dtype != np.uint8 or data.x.ndim != 4 or data.x.shape[1] not in (1, 3):
-            raise DglibError(
-                f"{config.backbone} needs uint8 images of shape (n, 1 or 3, height, width), "
-                f"not {data.x.dtype} of shape {data.x.shape}."
-            )
+    if from_timm and isinstance(data.x, np.ndarray) and not _are_pixels(data.x):
+        raise DglibError(
+            f"{config.backbone} needs uint8 images of shape (n, 1 or 3, height, width), "
+            f"not {data.x.dtype} of shape {data.x.shape}."
+        )
     lr = {"lr": FINE_TUNING_LR} if config.pretrained and not frozen else {}
     return config, method.Hparams.parse(lr | dict(overrides), paper=preset == "paper")

@@ -13,14 +13,14 @@ from dglib.training.config import Config
 
 
 def pick_device(name: str) -> torch.device:
-    available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     if name == "auto":
-        return torch.device(next((kind for kind, has in available.items() if has()), "cpu"))
+        return torch.device(next((kind for kind, has in available.items() if has), "cpu"))
     kind, _, index = name.lower().partition(":")
     if kind not in ("cpu", *available) or not (index or "0").isdecimal():
         raise DglibError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.")
     if kind != "cpu" and (
-        not available[kind]() or int(index or 0) >= torch.get_device_module(kind).device_count()
+        not available[kind] or int(index or 0) >= torch.get_device_module(kind).device_count()
     ):
         raise DglibError(f"This machine has no device {name!r} that torch can use.")
     return torch.device(name.lower())

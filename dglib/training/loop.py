@@ -95,7 +95,7 @@ def _steps(trainer: Trainer, folder: Path | None, seconds: float, progress: bool
         disable=not progress,
     )
     while trainer.step < config.steps:  # again only if a signal's own handler let us live
-        with checkpoints.deferred_signals() if folder else nullcontext([]) as stop, bar:
+        with checkpoints.deferred_signals(folder is not None) as stop, bar:
             while trainer.step < config.steps and not stop:
                 trainer.advance()
                 bar.update()

@@ -10,10 +10,11 @@ from dglib.viz.style import TARGET, colour, styled, text
 
 def accuracy_figure(table: Table) -> go.Figure:
     """A panel per target, with each algorithm's mean and standard error."""
-    frame = table.frame.assign(target=table.frame["target"].fillna("Average"))
+    frame = table.frame.copy()
+    frame["title"] = table.frame["target"].map("target {}".format, "ignore").fillna("average")
     panels = list(frame.groupby(frame.groupby("algorithm").cumcount()))
     panels = panels[:1] if len(panels) == 2 else panels  # one target is its own average
-    titles = [text(rows["target"].iloc[0]) for _, rows in panels]
+    titles = [text(rows["title"].iloc[0]) for _, rows in panels]
     figure = make_subplots(1, len(panels), shared_yaxes=True, subplot_titles=titles)
     for column, (_, rows) in enumerate(panels, 1):
         points = go.Scatter(
