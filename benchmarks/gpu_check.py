@@ -49,7 +49,8 @@ def run_checks(args: argparse.Namespace, device: torch.device) -> None:
 
 def run_speed(args: argparse.Namespace, device: torch.device) -> None:
     step = partial(steps.step, args.domainbed, device, args.backbone)
-    once(args.out / "speed.json", {"eager": step, "compiled": partial(step, True)}, device)
+    modes = {"eager": False} | ({"compiled": True} if args.compile else {})
+    once(args.out / "speed.json", {name: partial(step, on) for name, on in modes.items()}, device)
 
 
 def run_pacs(args: argparse.Namespace, device: torch.device) -> None:
@@ -68,7 +69,7 @@ def run_pacs(args: argparse.Namespace, device: torch.device) -> None:
             keep_weights=False,
             progress=False,
             backbone=args.backbone,
-            compile=True,
+            compile=args.compile,
             threads=0,
         )
         if any(run.status == "failed" for run in study._records.values()):
@@ -86,6 +87,7 @@ def main() -> None:
     parser.add_argument("--domainbed", type=Path, help="a checkout of DomainBed to time as well")
     parser.add_argument("--out", type=Path, default=Path("runs/gpu-check"))
     parser.add_argument("--part", choices=PARTS, action="append")
+    parser.add_argument("--no-compile", dest="compile", action="store_false")
     args = parser.parse_args()
 
     def stop(*_: object) -> None:
@@ -97,6 +99,7 @@ def main() -> None:
     signal.alarm(max(1, round(60 * args.minutes)))
     try:
         device = pick_device("cuda")
+        args.compile &= torch.cuda.get_device_capability(device) >= (8, 0)  # fp16 is not compiled
         for part in args.part or PARTS:
             PARTS[part](args, device)
     except dglib.DglibError as error:

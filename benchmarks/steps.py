@@ -1,15 +1,19 @@
 """Batches per second, and seconds per training step, on real PACS."""
 
 import gc
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import timm
 import torch
 
 import dglib
 from benchmarks.harness import seconds_per_call, trainer_for
 from benchmarks.peers import peer_for
 from dglib.data.images import ImageFiles
+from dglib.precision import DTYPES
 
 CPU = torch.device("cpu")
 
@@ -38,18 +42,41 @@ def loader(checkout: Path | None) -> dict[str, Any]:
     }
 
 
+def _bare_step(
+    backbone: str, images: int, device: torch.device, precision: str, compiled: bool
+) -> Callable[[], None]:
+    """Forward, backward and Adam on one fixed batch, with none of dglib's code."""
+    network: Any = timm.create_model(backbone, pretrained=True, num_classes=7).eval()
+    network.to(device, memory_format=torch.channels_last)
+    optimizer = torch.optim.Adam(network.parameters(), 5e-5, fused=True)
+    forward = torch.compile(network) if compiled else network
+    x = torch.randn(images, 3, 224, 224, device=device).to(memory_format=torch.channels_last)
+    y = torch.randint(7, (images,), device=device)
+
+    def take() -> None:
+        optimizer.zero_grad()
+        with (
+            torch.autocast(device.type, DTYPES[precision]) if precision != "fp32" else nullcontext()
+        ):
+            loss = torch.nn.functional.cross_entropy(forward(x), y)
+        loss.backward()
+        optimizer.step()
+
+    return take
+
+
 def step(
     checkout: Path | None, device: torch.device, backbone: str, compiled: bool = False
 ) -> dict[str, Any]:
-    """ERM and DOML steps with their data, ERM on a fixed batch, and the peer's ERM step."""
+    """ERM and DOML steps with their data, a bare step, and the peer's ERM step."""
     data, root = _pacs()
     batch_size, warm_up, calls = (8, 1, 1) if device.type == "cpu" else (32, 20, 32)
     config = {"backbone": backbone, "batch_size": batch_size, "compile": compiled}
 
     erm = trainer_for(data, "erm", device, **config)
     ours = seconds_per_call(erm.advance, device, warm_up, calls)
-    batch = next(erm.source_batches("train"))
-    bare = seconds_per_call(lambda: erm.algorithm.update(batch), device, 1, calls)
+    plain = _bare_step(backbone, 3 * batch_size, device, erm.precision, compiled)
+    bare = seconds_per_call(plain, device, warm_up, calls)
 
     doml = trainer_for(data, "doml", device, **config)
     meta = seconds_per_call(doml.advance, device, -(-warm_up // 4), -(-calls // 4), min(3, calls))

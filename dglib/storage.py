@@ -63,7 +63,7 @@ def check_format(stored: dict[str, Any], newest: int, path: Path) -> None:
         )
 
 
-def refuse_another(stored: dict[str, Any], asked: dict[str, Any], folder: Path) -> None:
+def refuse_another(stored: dict[str, Any], asked: dict[str, Any], folder: Path | str) -> None:
     """Refuse to continue in a folder that was started for something else."""
     asked = json.loads(json.dumps(asked, default=str))
     changes = [

@@ -216,3 +216,12 @@ def test_domainnet_trains_at_345_classes_and_five_sources(tmp_path, algorithm):
     assert run.network.classifier.out_features == run.result["n_target"] == 345
     assert len(run.result["sources"]) == 5 and run.result["split"] == "official"
     assert run.history["loss/task"].iloc[0] == pytest.approx(np.log(345), abs=0.3)
+
+
+def test_a_folder_in_another_layout_is_not_misread_in_silence(folder, tmp_path):
+    (folder / "flat").mkdir()
+    shutil.copy(folder / "a/cat/0.png", folder / "flat")
+    with pytest.warns(UserWarning, match="no class folders with images in flat"):
+        dglib.load(folder)
+    with pytest.warns(UserWarning, match="deeper.*of the class 'train'"):
+        dglib.load(write_images(tmp_path / "deep", classes=["train/cat"]))

@@ -115,3 +115,18 @@ def test_a_users_own_optimisers_are_checkpointed(data, tmp_path):
     Mine.stop = False
     resumed = dglib.train(data, "d", Mine, out=tmp_path, **options)
     assert same_weights(resumed, dglib.train(data, "d", Mine, **options))
+
+
+def test_damage_inside_a_checkpoints_tensors_is_noticed(folder):
+    interrupt(folder, "erm", 5, signal.SIGKILL, {})
+    with (folder.parent / "run" / checkpoints.NEWEST).open("r+b") as file:
+        file.seek(400_000)
+        file.write(bytes(4000))
+    assert_resumes(folder, "erm", 4, {})
+
+
+def test_a_run_keeps_its_precision_on_a_device_that_would_pick_another(folder):
+    interrupt(folder, "erm", 5, signal.SIGKILL, {})
+    with mock.patch("dglib.training.devices.pick_precision", return_value="fp16"):
+        run = dglib.train(folder, "d", out=folder.parent / "run", **OPTIONS)
+    assert run.result["precision"] == "fp32"

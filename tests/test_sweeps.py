@@ -190,3 +190,22 @@ def test_the_shipped_studies_are_whole(name):
     frame = dglib.Study.open(Path(__file__).parents[1] / "results/laptop" / name).table().frame
     assert set(ALGORITHMS) < set(frame["algorithm"]) and set(frame["n"]) == {3}
     assert not frame[["missing_runs", "failed_runs"]].to_numpy().any()
+
+
+def test_a_bad_setting_can_be_corrected_and_the_caption_names_it(data, tmp_path):
+    options = {"targets": "a", "seeds": np.arange(1, 3), "out": tmp_path, "equal_compute": True}
+    dglib.sweep(data, ERM, backbone="convnet", **options, **QUICK)  # these are no images
+    study = dglib.sweep(data, ERM, lr=0.5, **options, **QUICK)
+    assert study.runs["status"].tolist() == ["ok", "ok"] and study.best_run("ERM", "a", 2)
+    assert "with lr=0.5, steps=4" in study.table().caption
+
+
+def test_a_run_that_always_kills_its_worker_is_recorded_and_the_sweep_goes_on(data, tmp_path):
+    class Fatal(ERM):
+        def setup(self):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    study = dglib.sweep(
+        data, [Fatal, "erm"], targets="a", seeds=1, workers=2, out=tmp_path, **QUICK
+    )
+    assert study.runs["status"].tolist() == ["failed", "ok"]

@@ -161,3 +161,22 @@ def test_training_imports_nothing_that_a_bare_server_lacks():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "torch" in loaded
     assert not loaded & {"plotly", "ipywidgets", "IPython", "mlxtend", "ray", "pandas", "joblib"}
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "history.json", "checkpoint.pt"])
+def test_someone_elses_files_are_left_alone(data, tmp_path, name):
+    (tmp_path / name).write_text("theirs")
+    with pytest.raises(DglibError, match=f"has a {name} that is not this run's"):
+        dglib.train(data, "d", steps=1, out=tmp_path)
+    assert (tmp_path / name).read_text() == "theirs"
+
+
+@pytest.mark.parametrize("returned", [None, {"each": torch.ones(3)}])
+def test_an_update_must_return_named_numbers(data, returned):
+    with pytest.raises(DglibError, match="single numbers by name"):
+        dglib.train(data, "d", type("Odd", (ERM,), {"update": lambda *_: returned}))
+
+
+def test_too_little_data_to_measure_is_refused_before_training(data):
+    with pytest.raises(DglibError, match="at least 4 validation"):
+        dglib.train(data.sample(10), "d", steps=10**9, measure_discrepancy=True)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 SCALE, RATIO, JITTER, GREY = (0.7, 1.0), (3 / 4, 4 / 3), 0.3, 0.1
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
-CPU_CHUNK = 4  # images at a time, so that the many passes over them stay in the CPU's cache
+CPU_CHUNK = 8  # images at a time, so that the many passes over them stay in the CPU's cache
 
 
 class Parameters(NamedTuple):
@@ -54,12 +54,18 @@ def augment(images: Tensor, parameters: Parameters) -> Tensor:
 
     def upload(values: np.ndarray, dtype: torch.dtype = torch.float32) -> Tensor:
         host = torch.from_numpy(values).to(dtype)
-        return (host.pin_memory() if images.is_cuda else host).to(images.device, non_blocking=True)
+        return (
+            host.pin_memory().to(images.device, non_blocking=True)
+            if images.is_cuda
+            else host.to(images.device)
+        )
 
     index, weights = upload(rows, torch.int64), upload(_blend_weights(p))[..., None, None, None]
     points, turn = upload(_sample_points(p, size)), upload(p.factor[:, HUE])[:, None, None, None]
-    out = torch.empty(images.shape, device=images.device)
-    chunk = CPU_CHUNK if images.device.type == "cpu" else len(images)
+    if images.device.type == "cpu":  # numpy asks for huge pages, and so takes far fewer faults
+        chunk, out = CPU_CHUNK, torch.from_numpy(np.empty(images.shape, np.float32))
+    else:
+        chunk, out = len(images), torch.empty(images.shape, device=images.device)
     edges = np.searchsorted(hue_place[rows], np.arange(5))
     for place in range(4):
         for start in range(edges[place], edges[place + 1], chunk):

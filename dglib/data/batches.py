@@ -43,8 +43,9 @@ class Feed:
     def __call__(self, row_sets: Iterable[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
         # For small examples on a CPU, handing over to a thread costs more than it hides.
         heavy = self.device.type != "cpu" or np.prod(self.x.shape[1:]) > 10_000
+        pinned = self.device.type == "cuda"
         for x, y in (_ahead if heavy else map)(self._gather, row_sets):
-            yield x.to(self.device, non_blocking=True), y.to(self.device, non_blocking=True)
+            yield x.to(self.device, non_blocking=pinned), y.to(self.device, non_blocking=pinned)
 
     def _gather(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
         x, y = torch.from_numpy(self.x[rows]), torch.from_numpy(self.y[rows])

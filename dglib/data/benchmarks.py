@@ -9,6 +9,7 @@ import numpy as np
 from dglib.data.domains import Domains
 from dglib.data.folders import read_folder
 from dglib.data.lists import read_lists
+from dglib.data.sources import DOMAINNET_LISTS_URL, replace_advice
 from dglib.errors import DglibError, some
 
 PACS = ["art_painting", "cartoon", "photo", "sketch"]
@@ -47,7 +48,7 @@ def _need_root(folder: Path, domains: Sequence[str], name: str) -> Path:
     if root := image_root(folder, domains):
         return root
     raise DglibError(
-        f"{folder} lacks some of the folders {', '.join(domains)}. Run: dglib download {name}"
+        f"{folder} lacks some of the folders {', '.join(domains)}. {replace_advice(name)}"
     )
 
 
@@ -70,8 +71,8 @@ def read_domainnet(folder: Path) -> Domains:
     lists, absent = _find_pairs(DOMAINNET, ("_train.txt", "_test.txt"), places)
     if absent:
         raise DglibError(
-            f"{folder} lacks the official lists {some(absent)}. Put them there "
-            "(docs/data.md has their address), or run: dglib download domainnet"
+            f"{folder} lacks the official lists {some(absent)}. Put them there: they are at "
+            f"{DOMAINNET_LISTS_URL}"
         )
     return read_lists(root, "domainnet", lists)
 
@@ -82,7 +83,7 @@ def read_amazon(folder: Path) -> Domains:
 
     files, absent = _find_pairs(AMAZON, ("_train.svmlight", "_test.svmlight"), [folder])
     if absent:
-        raise DglibError(f"{folder} lacks {some(absent)}. Run: dglib download amazon")
+        raise DglibError(f"{folder} lacks {some(absent)}. {replace_advice('amazon')}")
     counts, labels = [], []
     for path in (path for pair in files.values() for path in pair):
         try:

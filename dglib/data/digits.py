@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from dglib.data.domains import Domains
+from dglib.data.sources import replace_advice
 from dglib.errors import DglibError
 
 ANGLES = (0, 15, 30, 45, 60, 75)
@@ -65,7 +66,7 @@ def mnist_digits(folder: Path) -> tuple[np.ndarray, np.ndarray]:
         found = [*folder.glob(f"raw/{name}"), *folder.glob(name)]
         found += [*folder.glob(f"raw/{name}.gz"), *folder.glob(f"{name}.gz")]
         if not found:
-            raise DglibError(f"{folder} lacks {name}. Run: dglib download mnist")
+            raise DglibError(f"{folder} lacks {name}. {replace_advice('mnist')}")
         try:
             with (gzip.open if found[0].suffix == ".gz" else open)(found[0], "rb") as file:
                 return np.frombuffer(file.read(), np.uint8, offset=header)

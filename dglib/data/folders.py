@@ -34,14 +34,27 @@ def _images(root: Path, below: str) -> list[str]:
 
 def read_folder(root: Path, name: str, domains: list[str] | None = None) -> Domains:
     """Labels are aligned by the class folders' names, whichever of them a domain has."""
+    candidates = domains or _subfolders(root)
     found = {
         (domain, label): _images(root, f"{domain}/{label}")
-        for domain in domains or _subfolders(root)
+        for domain in candidates
         for label in _subfolders(root / domain)
     }
     filled = {key: names for key, names in found.items() if names}
     if not filled:
         raise DglibError(f"{root} has no images laid out as domain/class/image.")
+    if empty := sorted(set(candidates) - {domain for domain, _ in filled}):
+        problem = f"{root} has no class folders with images in {some(empty)}"
+        if domains:
+            raise DglibError(f"{problem}.")
+        warnings.warn(f"{problem}, which are left out.", stacklevel=3)
+    if all(file.count("/") > 2 for names in filled.values() for file in names):
+        file = next(iter(filled.values()))[0]
+        warnings.warn(
+            f"All images in {root} lie deeper than domain/class/image: {file} is taken to be "
+            f"of the class {file.split('/')[1]!r}.",
+            stacklevel=3,
+        )
     domains = sorted({domain for domain, _ in filled})
     classes = sorted({label for _, label in filled})
     expected = {(d, c) for d in domains for c in classes} | {k for k in found if k[0] in domains}

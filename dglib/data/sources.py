@@ -12,11 +12,16 @@ class Remote(NamedTuple):
         return self.url.rsplit("/", 1)[-1]
 
 
+def replace_advice(name: str) -> str:
+    return f"Complete that copy, or move it away and run: dglib download {name}"
+
+
 def _listed(base: str, table: str) -> list[Remote]:
     return [Remote(base + path, sum_) for path, sum_ in map(str.split, table.strip().splitlines())]
 
 
 _DOMAINNET = "http://csr.bu.edu/ftp/visda/2019/multi-source/"
+DOMAINNET_LISTS_URL = _DOMAINNET + "domainnet/txt/"
 _DOMAINNET_LISTS = """
 clipart_test.txt 62c8e36aaba1c41ad9e249099739707220a44c08f167b37ef420f34a31628a6b
 clipart_train.txt affdadf5f95a7583e6b98030a3d35007e2613ee4dd942393c5a705ec2b429312
@@ -67,7 +72,7 @@ _PACS = Remote(
 
 SOURCES = {
     "pacs": [_PACS],
-    "domainnet": _listed(_DOMAINNET + "domainnet/txt/", _DOMAINNET_LISTS)
+    "domainnet": _listed(DOMAINNET_LISTS_URL, _DOMAINNET_LISTS)
     + _listed(_DOMAINNET, _DOMAINNET_IMAGES),
     "mnist": _listed("https://ossci-datasets.s3.amazonaws.com/mnist/", _MNIST_FILES),
     "amazon": _listed(_AMAZON, _AMAZON_FILES),

@@ -30,6 +30,7 @@ smallest that MetaReg's supplement counts as a gain.
 - **inconclusive**: neither. Three or five repetitions can show only large differences.
 - **not run**: a run that the claim needs is absent.
 
+Differences that are all equal have no interval, and get the sign test instead.
 Claim 7 is an inequality: it is supported if it holds in every run, and contradicted otherwise.
 """
 LIMITS = {
@@ -77,7 +78,7 @@ def page(out: Path, preset: str) -> str:
     for n, claim in CLAIMS.items():
         found = (_compare if claim.comparisons else _check_hull)(claim, out / preset)
         summary.append([str(n), claim.statement, found.verdict])
-        command = f"dglib claims --only {n} --out results --preset"
+        command = f"dglib claims --only {n} --out {out.name} --preset"
         parts = [f"## {n}. {claim.statement}", f"**Published:** {claim.published}."]
         if found.verdict == "not run":
             parts.append(f"**Verdict: not run.** To run it at full scale: `{command} paper`")
@@ -125,7 +126,7 @@ def _compare(claim: Claim, folder: Path) -> Finding:
             ]
         )
     scales = [
-        f"`results/{folder.name}/{name}` ({markdown_text(tables.scale(study))})"
+        f"`{folder.parent.name}/{folder.name}/{name}` ({markdown_text(tables.scale(study))})"
         for name, study in studies.items()
     ]
     return Finding(verdict(margins), f"**Measured:** {'; '.join(scales)}.\n\n{markdown_grid(grid)}")
@@ -152,7 +153,7 @@ def _check_hull(_: Claim, folder: Path) -> Finding:
     means = {key: fmean(run[key] for run in runs) for key in ("hull", "outer", "inner")}
     return Finding(
         "supported" if min(slack) >= 0 else "contradicted",
-        f"**Measured:** `results/{folder.name}/hull` ({markdown_text(runs[0]['backbone'])}). The "
+        f"**Measured:** `{folder.parent.name}/{folder.name}/hull` ({markdown_text(runs[0]['backbone'])}). The "
         f"inequality holds in {sum(s >= 0 for s in slack)} of {len(runs)} runs. On average the "
         f"distance is {means['hull']:.3f}, the outer term {means['outer']:.3f} and the inner term "
         f"{means['inner']:.3f}. The slack is {found.mean:.3f} (95% interval {found.low:.3f} to "

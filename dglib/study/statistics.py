@@ -29,8 +29,8 @@ def interval(differences: Sequence[float]) -> Interval:
     mean = float(np.mean(differences)) if n else math.nan
     if n < 2:
         return Interval(mean, math.nan, math.nan, math.nan, n)
-    if error < 1e-12:  # equal differences show no spread to test against, only a coarse score
-        return Interval(mean, mean, mean, min(1.0, 2 ** (1 - n)) if abs(mean) > 1e-12 else 1.0, n)
+    if error < 1e-12:  # equal differences come from a coarse score: use the sign test
+        return Interval(mean, math.nan, math.nan, 2 ** (1 - n) if abs(mean) > 1e-12 else 1.0, n)
     half = float(stats.t.ppf(0.975, n - 1)) * error
     p = float(2 * stats.t.sf(abs(mean) / error, n - 1))
     return Interval(mean, mean - half, mean + half, p, n)

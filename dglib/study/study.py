@@ -53,7 +53,7 @@ class Study:
         from dglib.training.run import Run
 
         for (label, held_out), by_seed in self._choices("training-domain").items():
-            if label == algorithm and str(target) in held_out and seed in by_seed:
+            if label.lower() == algorithm.lower() and str(target) in held_out and seed in by_seed:
                 return Run.open(records.run_folder(self.folder, by_seed[seed].record.key))
         raise DglibError(f"{self.folder} has no run of {algorithm} on {target} with seed {seed}.")
 

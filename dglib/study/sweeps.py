@@ -7,12 +7,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tqdm.auto import tqdm
 
 from dglib.algorithms import Algorithm
 from dglib.data.catalog import load
 from dglib.data.domains import Domains
 from dglib.errors import DglibError, note
+from dglib.hparams import assignments
 from dglib.storage import check_format, locked, read_json, refuse_another, write_json
 from dglib.study import records, search
 from dglib.study.estimate import estimate
@@ -51,7 +53,8 @@ def sweep(
     Each domain is the target in turn, unless `targets` names some. A config key that is given
     is fixed, and not searched, for each algorithm that has it. docs/sweeps.md has the rest.
     """
-    seeds = sorted(set(seeds)) if isinstance(seeds, list | tuple | range) else seeds
+    if isinstance(seeds, Iterable):
+        seeds = sorted({np.asarray(seed).item() for seed in seeds})
     repetitions = len(seeds) if isinstance(seeds, list) else seeds
     for name, count in (("trials", trials), ("seeds", repetitions), ("workers", workers)):
         if not isinstance(count, int) or count < 1:
@@ -61,11 +64,14 @@ def sweep(
     # One thread a run, so that the number of workers changes no result.
     config = {"threads": 1} | config
     specs = algorithms.split(",") if isinstance(algorithms, str) else algorithms
-    entries = _entries(specs, config)
+    entries = _entries([specs] if isinstance(specs, type) else specs, config)
     plans = _default_plans(data, groups[0], entries, preset)
     if equal_compute:
-        entries |= _entries(["erm", f"erm:steps={_equal_steps(plans.values())}"], config, False)
+        entries |= _entries(["erm"], config, strict=False)
         plans = _default_plans(data, groups[0], entries, preset)
+        if (steps := _equal_steps(plans.values())) > plans["erm"].config.steps:
+            entries |= _entries([f"erm:steps={steps}"], config, strict=False)
+            plans = _default_plans(data, groups[0], entries, preset)
     grid = {
         "algorithms": list(entries),
         "targets": groups,
@@ -177,12 +183,16 @@ def _description(
         stored = read_json(out / records.SWEEP)
         check_format(stored, records.FORMAT, out / records.SWEEP)
         refuse_another(stored, identity, out)
+    settled = {key.algorithm for key, run in records.read(out).items() if run.status != "failed"}
     for label, plan in plans.items():
         settings = {k: v for k, v in plan.settings.items() if k not in OPERATIONAL}
         settings["searched"] = sorted(search.draw(plan, entries[label].fixed, 0, 1))
-        if label in stored["algorithms"]:
-            refuse_another(stored["algorithms"][label], settings, out)
+        if label in settled:  # until then, a setting that made every run fail can be corrected
+            refuse_another(stored["algorithms"][label], settings, f"{out}, under {label},")
         stored["algorithms"][label] = settings
+        shared = entries[label].fixed.keys() - assignments(label.split(":")[1:]).keys()
+        overrides = {key: settings[key] for key in sorted(shared) if key not in OPERATIONAL}
+        stored["overrides"] = stored.get("overrides", {}) | {label: overrides}
     if grid not in stored["grids"]:
         stored["grids"].append(grid)
     groups = {tuple(target) for each in stored["grids"] for target in each["targets"]}

@@ -77,6 +77,8 @@ def tabulate(study: "Study", selection: str) -> Table:
             "That rule needs runs that leave out a source too. "
             "Repeat the sweep with --leave-one-out (leave_one_out=True) to add them."
         )
+    if selection == "oracle" and any(len(target) > 1 for target in study._targets):
+        raise DglibError("The oracle rule needs targets of one domain each.")
     imported = study.about.get("source") == "DomainBed"
     needed = _needed(study, selection)
     rows: list[dict[str, Any]] = []
@@ -164,10 +166,12 @@ def scale(study: "Study") -> str:
         for s in about["algorithms"].values()
     }
     trials = max(grid["trials"] for grid in about["grids"])
-    budget = f"{trials} trials per repetition" if trials > 1 else "default settings"
+    budget = f"{trials} trials per repetition" if trials > 1 else "no tuning"
+    overrides = (item for each in about.get("overrides", {}).values() for item in each.items())
+    changed = sorted({f"{k}={v}" for k, v in overrides if k != "measure_discrepancy"})
     machines = sorted({record.hardware for record in study._records.values()} - {""})
     parts = [f"preset {about['preset']}", *sorted(models), f"{about['split']} splits", budget]
-    return "; ".join(parts + machines)
+    return "; ".join(parts + ["with " + ", ".join(changed)] * bool(changed) + machines)
 
 
 def _caption(study: "Study", selection: str) -> str:

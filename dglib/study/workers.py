@@ -21,20 +21,20 @@ def on_this_machine(jobs: list[Job], data: Domains, out: Path, workers: int) -> 
 
     left, deaths = {job.key: job for job in jobs}, 0
     while left:
+        # After two deaths in a row the next run goes alone, to learn whether it is the cause.
+        turn = list(left.values())[: 1 if deaths >= 2 else None]
         pool = Parallel(workers, return_as="generator_unordered", batch_size=1)
         try:
-            for record in pool(delayed(work)(job, data, out) for job in list(left.values())):
+            for record in pool(delayed(work)(job, data, out) for job in turn):
                 del left[record.key]
                 deaths = 0
                 yield record
         except BrokenProcessPool:
-            deaths += 1
-            if deaths > RETRIES:
-                raise DglibError(
-                    f"A worker died {deaths} times in a row, most likely for lack of memory. "
-                    "Finished runs are kept: repeat the command with fewer workers."
-                ) from None
             note("A worker died. Starting new ones.")
+            if (deaths := deaths + 1) > 2:
+                deaths = 0
+                cause = DglibError("its worker died, most likely for lack of memory")
+                yield left.pop(turn[0].key).failure(cause)
 
 
 def on_ray(

@@ -3,6 +3,7 @@
 import pickle
 import signal
 import threading
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,8 +38,10 @@ def load(folder: Path) -> dict[str, Any] | None:
         if path.exists():
             with path.open("rb") as file:
                 try:
-                    state = torch.load(file, map_location="cpu", weights_only=True)
-                except (RuntimeError, OSError, EOFError, IndexError, pickle.UnpicklingError):
+                    whole = zipfile.ZipFile(file).testzip() is None  # torch checks no checksum
+                    file.seek(0)
+                    state = torch.load(file, "cpu", weights_only=True) if whole else None
+                except (zipfile.BadZipFile, RuntimeError, EOFError, pickle.UnpicklingError):
                     state = None
             if state is not None:
                 check_format(state, FORMAT, path)

@@ -123,6 +123,8 @@ def make_plan(
         data = data.sample(config.max_per_domain)
     if tiny := [name for name in sources if len(data.rows(name)) < 2]:
         raise DglibError(f"The source {tiny[0]!r} needs 2 examples: one to train, one to validate.")
+    if config.measure_discrepancy and any(len(data.split(d, 0)[1]) < 4 for d in data.domains):
+        raise DglibError("measure_discrepancy needs at least 4 validation examples per domain.")
     method.cost(hp, len(sources))  # refuses settings that do not fit this many sources
     return Plan(data, sources, targets, method, preset, int(seed), config, hp)
 
@@ -144,9 +146,10 @@ def resolve(
         raise unknown(f"config key for {algorithms.name_of(method)}:", strange[0], valid)
 
     files = isinstance(data.x, ImageFiles)
-    values = PRESETS[preset]["images" if files else "arrays"] | PRESETS[preset].get(data.name, {})
-    if data.name == "amazon":  # word counts share a unit, and rare words should stay small
-        values = values | {"scaling": "shared"}
+    values = PRESETS[preset]["images" if files else "arrays"]
+    if data.name == "amazon" and not files:
+        # Word counts share a unit, and rare words should stay small.
+        values = values | PRESETS[preset].get("amazon", {}) | {"scaling": "shared"}
     asked = Config.parse(values | dict(overrides))
     from_timm = asked.backbone not in OWN_BACKBONES
     frozen = asked.freeze and from_timm

@@ -14,12 +14,14 @@ from dglib.algorithms import Algorithm
 from dglib.data.catalog import load
 from dglib.data.domains import Domains
 from dglib.data.images import ImageFiles
-from dglib.errors import note
+from dglib.errors import DglibError, note
 from dglib.storage import locked, refuse_another
 from dglib.training import checkpoints, devices, evaluation
 from dglib.training.config import OPERATIONAL, Plan, make_plan
-from dglib.training.run import FORMAT, RESULT, Run
+from dglib.training.run import FORMAT, HISTORY, RESULT, WEIGHTS, Run
 from dglib.training.trainer import Trainer, model_inputs
+
+MARKER = "unfinished"
 
 
 def train(
@@ -51,17 +53,18 @@ def execute(plan: Plan, folder: Path | None, progress: bool) -> Run:
             run = Run.open(folder)
             refuse_another(_identity(run.result), _identity(request), folder)
             run.result["classes"] = plan.data.classes
-            checkpoints.remove(folder)
+            _tidy(folder)
             return run
+        if folder:
+            _claim(folder)
         saved = checkpoints.load(folder) if folder else None
         if folder and saved:
             refuse_another(_identity(json.loads(saved["request"])), _identity(request), folder)
         with devices.memory_advice(plan.config):
             x = model_inputs(plan.data, plan.config, device)
             with devices.threads(plan.config.threads), devices.seeded(plan.seed, device):
-                trainer = Trainer(plan, x, device)
+                trainer = Trainer(plan, x, device, saved["precision"] if saved else None)
                 if folder and saved:
-                    refuse_another(saved, {"precision": trainer.precision}, folder)
                     trainer.load_state_dict(saved["trainer"])
                     if progress:
                         note(f"Resuming {folder} after step {trainer.step}.")
@@ -70,8 +73,25 @@ def execute(plan: Plan, folder: Path | None, progress: bool) -> Run:
                 run = _finished(trainer, _steps(trainer, folder, seconds, progress))
         if folder:
             run._save(folder)
-            checkpoints.remove(folder)
+            _tidy(folder)
         return run
+
+
+def _claim(folder: Path) -> None:
+    """Mark the folder as a run's, unless that run would overwrite someone else's files."""
+    names = HISTORY, WEIGHTS, checkpoints.NEWEST, checkpoints.PREVIOUS
+    taken = [name for name in names if (folder / name).exists()]
+    if taken and not (folder / MARKER).exists():
+        raise DglibError(
+            f"{folder} has a {taken[0]} that is not this run's. Choose another folder."
+        )
+    (folder / MARKER).touch()
+
+
+def _tidy(folder: Path) -> None:
+    if (folder / MARKER).exists():
+        checkpoints.remove(folder)
+        (folder / MARKER).unlink()
 
 
 def _identity(request: dict[str, Any]) -> dict[str, Any]:

@@ -37,7 +37,10 @@ def model_inputs(data: Domains, config: Config, device: torch.device) -> Rows:
 class Trainer:
     """Steps are numbered up to `config.steps`; an algorithm's preparation ends at step 0."""
 
-    def __init__(self, plan: Plan, x: Rows, device: torch.device) -> None:
+    def __init__(
+        self, plan: Plan, x: Rows, device: torch.device, precision: str | None = None
+    ) -> None:
+        """`precision` is that of a checkpoint, which keeps it on any device."""
         config, data = plan.config, plan.data
         self.plan, self.device = plan, device
         self.feed = Feed(x, data.y, device)
@@ -57,7 +60,7 @@ class Trainer:
         rng = stream(plan.seed, "algorithm")
         self.algorithm = plan.algorithm(network, plan.hp, len(self.sources), config.steps, rng)
         second_order = self.algorithm.second_order
-        self.precision = devices.pick_precision(config, device, second_order)
+        self.precision = precision or devices.pick_precision(config, device, second_order)
         for module in list(self.algorithm.modules()):
             if isinstance(module, Featurizer):
                 module.tune(self.precision, config.compile and not second_order)
@@ -98,8 +101,10 @@ class Trainer:
         self.algorithm.step = self.step
         take = self.algorithm.prepare if preparing else self.algorithm.update
         losses = take(next(self._batches))
-        if not isinstance(losses, dict):
-            raise DglibError("update() must return its losses, as in: return {'task': loss}")
+        if not isinstance(losses, dict) or any(
+            math.prod(np.shape(v)) != 1 for v in losses.values()
+        ):
+            raise DglibError("update() must return single numbers by name, as in {'task': loss}.")
         self.step += 1
         self._unread += [(self.step, k, torch.as_tensor(v).detach()) for k, v in losses.items()]
         if self.step % READ_EVERY == 0:
