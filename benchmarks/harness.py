@@ -23,11 +23,11 @@ def trainer_for(data: Domains, algorithm: str, device: torch.device, **config: A
 
 
 def seconds_per_call(
-    call: Callable[[], object], device: torch.device, warm_up: int, calls: int, laps: int = 3
-) -> float:
-    """The median over laps of `calls` calls each."""
+    contenders: dict[str, Callable[[], object]], device: torch.device, warm_up: int, calls: int
+) -> dict[str, float]:
+    """The median of three laps of `calls` calls. Contenders take turns, so drift hits all alike."""
 
-    def lap(count: int) -> float:
+    def lap(call: Callable[[], object], count: int) -> float:
         started = time.perf_counter()
         for _ in range(count):
             call()
@@ -35,8 +35,11 @@ def seconds_per_call(
             torch.get_device_module(device).synchronize()
         return (time.perf_counter() - started) / count
 
-    lap(warm_up)
-    return median(lap(calls) for _ in range(laps))
+    rounds = [
+        {name: lap(call, count) for name, call in contenders.items()}
+        for count in (warm_up, calls, calls, calls)
+    ]
+    return {name: median(laps[name] for laps in rounds[1:]) for name in contenders}
 
 
 def recorded(path: Path) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Batches per second, and seconds per training step, on real PACS."""
 
-import gc
+import time
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -29,11 +29,15 @@ def loader(checkout: Path | None) -> dict[str, Any]:
     data, root = _pacs()
     trainer = trainer_for(data, "erm", CPU, backbone="convnet")
     batches, featurizer = trainer.source_batches("train"), trainer.algorithm.network.featurizer
-    ours = seconds_per_call(
-        lambda: next(batches).x.mul_(featurizer.scale).add_(featurizer.shift), CPU, 3, 16
-    )
     peer = peer_for(checkout, root, 32)
-    theirs = seconds_per_call(lambda: next(peer.batches), CPU, 24, 16)  # first empty its queues
+
+    def rate(call: Callable[[], object]) -> float:
+        """Not in turns, and after emptying the queues: workers that ran ahead would be free."""
+        return seconds_per_call({"": call}, CPU, 24, 16)[""]
+
+    theirs = rate(lambda: next(peer.batches))
+    time.sleep(10)  # while its workers refill their queues
+    ours = rate(lambda: next(batches).x.mul_(featurizer.scale).add_(featurizer.shift))
     return {
         "peer": peer.name,
         "batches_per_second": 1 / ours,
@@ -70,25 +74,22 @@ def step(
 ) -> dict[str, Any]:
     """ERM and DOML steps with their data, a bare step, and the peer's ERM step."""
     data, root = _pacs()
-    batch_size, warm_up, calls = (8, 1, 1) if device.type == "cpu" else (32, 20, 32)
+    batch_size, warm_up, calls = (8, 1, 1) if device.type == "cpu" else (32, 10, 32)
     config = {"backbone": backbone, "batch_size": batch_size, "compile": compiled}
 
     erm = trainer_for(data, "erm", device, **config)
-    ours = seconds_per_call(erm.advance, device, warm_up, calls)
-    plain = _bare_step(backbone, 3 * batch_size, device, erm.precision, compiled)
-    bare = seconds_per_call(plain, device, warm_up, calls)
-
     doml = trainer_for(data, "doml", device, **config)
-    meta = seconds_per_call(doml.advance, device, -(-warm_up // 4), -(-calls // 4), min(3, calls))
-    passes, precision = doml.algorithm.cost(doml.plan.hp, 3), erm.precision
-    del doml
-    gc.collect()
-
     peer = peer_for(checkout, root, batch_size)
     peer.build(backbone, device)
-    theirs = seconds_per_call(peer.step, device, warm_up, calls)
+    contenders = {
+        "doml": doml.advance,
+        "peer": peer.step,
+        "bare": _bare_step(backbone, 3 * batch_size, device, erm.precision, compiled),
+        "erm": erm.advance,
+    }
+    meta, theirs, bare, ours = seconds_per_call(contenders, device, warm_up, calls).values()
     return config | {
-        "precision": precision,
+        "precision": erm.precision,
         "peer": peer.name,
         "erm_seconds": ours,
         "bare_seconds": bare,
@@ -97,5 +98,5 @@ def step(
         "speed_up": theirs / ours,
         "over_bare": ours / bare,
         "doml_in_erm_steps": meta / ours,
-        "doml_passes": passes,
+        "doml_passes": doml.algorithm.cost(doml.plan.hp, 3),
     }

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 SCALE, RATIO, JITTER, GREY = (0.7, 1.0), (3 / 4, 4 / 3), 0.3, 0.1
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
-CPU_CHUNK = 8  # images at a time, so that the many passes over them stay in the CPU's cache
+CPU_CHUNK = 4  # images at a time, so that the many passes over them stay in the CPU's cache
 
 
 class Parameters(NamedTuple):
@@ -70,20 +69,21 @@ def augment(images: Tensor, parameters: Parameters) -> Tensor:
     for place in range(4):
         for start in range(edges[place], edges[place + 1], chunk):
             part = slice(start, min(start + chunk, edges[place + 1]))
-            x = _resample(images.index_select(0, index[part]), points[part])
+            x = _resample_rows(images.index_select(0, index[part]).mT, points[part, 1])
+            x = _resample_rows(x.mT, points[part, 0])
             for slot in range(4):
                 x = _turn_hue(x, turn[part]) if slot == place else _blend(x, weights[part, slot])
             if p.grey[part].any():
                 x = _blend(x, weights[part, 4])
-            out.index_copy_(0, index[part], x)
+            torch._foreach_copy_([out[row] for row in rows[part].tolist()], x.unbind())
     return out
 
 
 def _sample_points(p: Parameters, size: int) -> np.ndarray:
-    """(n, 2, size): where each output row and column lies in the input, from -1 to 1."""
+    """(n, 2, size): where each output row and column lies among the input's pixels."""
     corner, extent = p.box[:, :2, None], p.box[:, 2:, None]
     inside = np.clip((np.arange(size) + 0.5) * extent / size, 0.5, extent - 0.5)
-    points = 2 * (corner + inside) / size - 1
+    points = corner + inside - 0.5
     points[p.flip, 1] = points[p.flip, 1, ::-1]
     return points
 
@@ -96,10 +96,16 @@ def _blend_weights(p: Parameters) -> np.ndarray:
     return np.stack([factor, rest * (kind == SATURATION), rest * (kind == CONTRAST)], axis=-1)
 
 
-def _resample(images: Tensor, points: Tensor) -> Tensor:
-    ys, xs = torch.broadcast_tensors(points[:, 0, :, None], points[:, 1, None, :])
-    grid = torch.view_as_real(torch.complex(xs, ys))  # interleaves faster than stack
-    return F.grid_sample(images.float(), grid, "bilinear", "zeros", align_corners=False)
+def _resample_rows(images: Tensor, points: Tensor) -> Tensor:
+    """Linear interpolation between whole rows, which a CPU copies much faster than pixels."""
+    n, channels, size, _ = images.shape
+    lines, before = images.reshape(-1, size), points.long()[:, None]
+    tops = torch.arange(0, len(lines), size, device=images.device).view(n, channels, 1)
+    above, below = (
+        lines.index_select(0, (tops + row).flatten()).float().view(images.shape)
+        for row in (before, (before + 1).clamp(max=size - 1))
+    )
+    return above.lerp_(below, points.frac()[:, None, :, None])
 
 
 def _blend(x: Tensor, weights: Tensor) -> Tensor:
@@ -107,7 +113,7 @@ def _blend(x: Tensor, weights: Tensor) -> Tensor:
     r, g, b = x.split(1, dim=1)
     grey = (0.2989 * r).add_(g, alpha=0.587).add_(b, alpha=0.114)
     mean = grey.mean((2, 3), keepdim=True)
-    return x.mul_(own).add_(grey.mul_(of_grey).add_(of_mean * mean)).clamp_(0, 255)
+    return torch.addcmul(grey.mul_(of_grey).add_(of_mean * mean), x, own, out=x).clamp_(0, 255)
 
 
 def _turn_hue(x: Tensor, turn: Tensor) -> Tensor:

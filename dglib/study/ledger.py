@@ -153,7 +153,8 @@ def _check_hull(_: Claim, folder: Path) -> Finding:
     means = {key: fmean(run[key] for run in runs) for key in ("hull", "outer", "inner")}
     return Finding(
         "supported" if min(slack) >= 0 else "contradicted",
-        f"**Measured:** `{folder.parent.name}/{folder.name}/hull` ({markdown_text(runs[0]['backbone'])}). The "
+        f"**Measured:** `{folder.parent.name}/{folder.name}/hull` "
+        f"({markdown_text(runs[0]['backbone'])}). The "
         f"inequality holds in {sum(s >= 0 for s in slack)} of {len(runs)} runs. On average the "
         f"distance is {means['hull']:.3f}, the outer term {means['outer']:.3f} and the inner term "
         f"{means['inner']:.3f}. The slack is {found.mean:.3f} (95% interval {found.low:.3f} to "
