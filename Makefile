@@ -20,7 +20,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 lab: .venv/installed
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --ServerApp.root_dir=. notebooks/00_tour.ipynb
 
 # Refresh the committed notebooks' outputs. Their static figures need Chrome or Chromium.
 notebooks: .venv/installed-dev

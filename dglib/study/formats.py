@@ -42,8 +42,8 @@ def _grid(table: "Table") -> list[list[str]]:
         rows: list[Any] = list(frame.itertuples())
         line, last = [str(algorithm), *map(_cell, rows[: len(shown)])], rows[-1]
         if compared:
-            span = f" [{last.gain_low:+.1f}, {last.gain_high:+.1f}]"
-            line.append(number(last.gain, "+.1f") + ("" if math.isnan(last.gain_low) else span))
+            span = f" [{last.gain_low:+z.1f}, {last.gain_high:+z.1f}]"
+            line.append(number(last.gain, "+z.1f") + ("" if math.isnan(last.gain_low) else span))
             line += [number(last.p_holm, ".3f"), number(last.p_mann_whitney, ".3f")]
         passes = "" if math.isnan(last.passes) else f", {last.passes:.2g} M"
         grid.append([*line, f"{number(last.seconds, '.1f')} s{passes}"])
