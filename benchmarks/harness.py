@@ -1,7 +1,7 @@
 """What the benchmarks share: a trainer to step by hand, a stopwatch, and the record files."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -23,7 +23,7 @@ def trainer_for(data: Domains, algorithm: str, device: torch.device, **config: A
 
 
 def seconds_per_call(
-    contenders: dict[str, Callable[[], object]], device: torch.device, warm_up: int, calls: int
+    contenders: Mapping[str, Callable[[], object]], device: torch.device, warm_up: int, calls: int
 ) -> dict[str, float]:
     """The median of three laps of `calls` calls. Contenders take turns, so drift hits all alike."""
 

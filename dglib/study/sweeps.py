@@ -63,7 +63,7 @@ def sweep(
     out, groups = Path(out).expanduser().absolute(), _target_groups(data, targets)
     # One thread a run, so that the number of workers changes no result.
     config = {"threads": 1} | config
-    specs = algorithms.split(",") if isinstance(algorithms, str) else algorithms
+    specs: Any = algorithms.split(",") if isinstance(algorithms, str) else algorithms
     entries = _entries([specs] if isinstance(specs, type) else specs, config)
     plans = _default_plans(data, groups[0], entries, preset)
     if equal_compute:
