@@ -24,6 +24,7 @@ PROCESSES.set_forkserver_preload(["dglib.training.loop", "torch._dynamo", "pytes
 def train_until(step, stop, cache, folder, name, options):
     """Send this process the signal `stop` as it starts a step, or else fill its disk there."""
     os.environ["DGLIB_CACHE"] = cache
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     advance = Trainer.advance
 
     def interrupted(self):
