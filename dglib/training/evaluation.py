@@ -34,7 +34,11 @@ def embed(network: Network, feed: Feed, rows: np.ndarray) -> Tensor:
     large = np.prod(feed.x.shape[1:]) > 10_000
     size = 512 if not large else 16 if feed.device.type == "cpu" else 128
     parts = (rows[start : start + size] for start in range(0, len(rows), size))
-    return torch.cat([network.featurizer(x) for x, _ in feed(parts)])
+    # One block, filled in place: small results kept between large buffers fragment the heap.
+    features = torch.empty(len(rows), network.featurizer.width, device=feed.device)
+    for block, (x, _) in zip(features.split(size), feed(parts), strict=True):
+        block.copy_(network.featurizer(x))
+    return features
 
 
 def sample(network: Network, feed: Feed, rows: np.ndarray) -> discrepancy.Sample:

@@ -109,8 +109,10 @@ class Run:
             raise DglibError(f"This run takes examples of shape {shape}, not {x.shape[1:]}.")
         if not config["freeze"]:
             return x
-        parts = np.array_split(np.arange(len(x)), -(-len(x) // 64))
-        return np.concatenate([self._backbone(x[rows]) for rows in parts])
+        features = np.empty((len(x), *self.network.input_shape), np.float32)
+        for rows in np.array_split(np.arange(len(x)), -(-len(x) // 64)):
+            features[rows] = self._backbone(x[rows])
+        return features
 
     @cached_property
     def _backbone(self) -> FrozenBackbone:
