@@ -59,7 +59,7 @@ def experiments(preset: str) -> dict[str, Experiment]:
         ),
         "pacs": everything,
         "rotated-mnist": Experiment("rotated-mnist", list(ALGORITHMS), 20 if paper else 5, 3),
-        "amazon": Experiment("amazon", ["erm", "mldg", "metareg", "doml"], 20 if paper else 1, 3),
+        "amazon": Experiment("amazon", ["erm", "mldg", "metareg", "doml"], 20 if paper else 5, 3),
         "ablations": Experiment("pacs", ["erm", "doml", *ABLATIONS], options=measured),
         "set-sizes": Experiment("domainnet" if paper else "rotated-mnist", SET_SIZES, seeds=3),
         "metareg-pacs": Experiment("pacs", ["erm", *UNROLLED.values(), ALL_BUT_ONE]),
