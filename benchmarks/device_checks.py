@@ -13,7 +13,7 @@ from PIL import Image
 
 import dglib
 from benchmarks.harness import trainer_for
-from dglib.data import augment
+from dglib.data.images import augment
 from dglib.training import checkpoints, devices
 from dglib.training.trainer import Trainer
 
@@ -106,7 +106,9 @@ def check_resume(data: dglib.Domains, device: torch.device) -> dict[str, Any]:
             first.advance()
             checkpoints.save(Path(folder), first.state_dict())
             first.advance()
-            second.load_state_dict(checkpoints.load(Path(folder)) or {})
+            saved = checkpoints.load(Path(folder))
+            assert saved
+            second.load_state_dict(saved[1])
             second.advance()
     torch.testing.assert_close(first.algorithm.state_dict(), second.algorithm.state_dict())
     return {"same_weights": True}

@@ -11,8 +11,9 @@ import torch
 from dglib import Domains
 from dglib.storage import read_json, write_json
 from dglib.training import devices
-from dglib.training.config import make_plan
-from dglib.training.trainer import Trainer, model_inputs
+from dglib.training.inputs import model_inputs
+from dglib.training.plan import make_plan
+from dglib.training.trainer import Trainer
 
 
 def trainer_for(data: Domains, algorithm: str, device: torch.device, **config: Any) -> Trainer:

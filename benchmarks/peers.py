@@ -13,7 +13,7 @@ import torchvision
 from torch import Tensor
 from torchvision import transforms
 
-from dglib.data.benchmarks import PACS
+from dglib.data.benchmarks.pacs import DOMAINS
 
 Batches = list[tuple[Tensor, Tensor]]
 
@@ -78,7 +78,7 @@ class PlainLoop(Peer):
                 transforms.Normalize([0.45] * 3, [0.225] * 3),
             ]
         )
-        folders = [torchvision.datasets.ImageFolder(pacs / d, each) for d in PACS[:3]]
+        folders = [torchvision.datasets.ImageFolder(pacs / d, each) for d in DOMAINS[:3]]
         loader: torch.utils.data.DataLoader[tuple[Tensor, Tensor]] = torch.utils.data.DataLoader(
             torch.utils.data.ConcatDataset(folders),
             3 * batch_size,

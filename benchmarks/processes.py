@@ -10,7 +10,7 @@ from statistics import median
 from typing import Any
 
 import dglib
-from dglib.data.catalog import locate
+from dglib.data.benchmarks import digits
 
 # Each prints the time at which it holds a model, an optimiser and the first batch.
 OUR_START = """
@@ -52,7 +52,7 @@ def start_up(checkout: Path | None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as root:
         raw = Path(root, "MNIST", "raw")
         raw.mkdir(parents=True)
-        for file in locate("mnist").rglob("*.gz"):
+        for file in digits.FILES.locate().rglob("*.gz"):
             (raw / file.stem).write_bytes(gzip.decompress(file.read_bytes()))
         figures: dict[str, Any] = {
             "seconds": median(seconds(OUR_START) for _ in range(3)),

@@ -12,8 +12,8 @@ import torch
 import dglib
 from benchmarks.harness import seconds_per_call, trainer_for
 from benchmarks.peers import peer_for
-from dglib.data.images import ImageFiles
-from dglib.precision import DTYPES
+from dglib.data.images.files import ImageFiles
+from dglib.models.precision import DTYPES
 
 CPU = torch.device("cpu")
 

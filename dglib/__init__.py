@@ -1,9 +1,13 @@
 """Meta-learning for domain generalization. docs/python.md describes each name below."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from dglib.moved import MovedModules
+
+__version__ = "0.2.0"
+sys.meta_path.append(MovedModules())
 
 if TYPE_CHECKING:
     from dglib.algorithms import Algorithm as Algorithm
@@ -12,10 +16,10 @@ if TYPE_CHECKING:
     from dglib.errors import DglibError as DglibError
     from dglib.hparams import Hparams as Hparams
     from dglib.hparams import hparam as hparam
-    from dglib.study.study import Study as Study
-    from dglib.study.sweeps import sweep as sweep
-    from dglib.training.loop import train as train
+    from dglib.sweeps import Study as Study
+    from dglib.sweeps import sweep as sweep
     from dglib.training.run import Run as Run
+    from dglib.training.train import train as train
 
 # Imported on first use, so that `dglib --help` and `dglib report` do not wait for torch.
 _HOMES = {
@@ -24,11 +28,11 @@ _HOMES = {
     "Domains": "data.domains",
     "Hparams": "hparams",
     "Run": "training.run",
-    "Study": "study.study",
+    "Study": "sweeps",
     "hparam": "hparams",
     "load": "data.catalog",
-    "sweep": "study.sweeps",
-    "train": "training.loop",
+    "sweep": "sweeps",
+    "train": "training.train",
 }
 __all__ = list(_HOMES)
 

@@ -1,5 +1,6 @@
 """The `dglib` command. Results go to stdout; progress and errors go to stderr."""
 
+import io
 import json
 import shlex
 import sys
@@ -31,6 +32,7 @@ Categorical = Annotated[str, typer.Option(help="A table's columns whose numbers 
 Out = Annotated[Path, typer.Option(help="Where to save. The same command again resumes.")]
 Preset = Annotated[str, typer.Option(help="smoke, laptop or paper.")]
 Steps = Annotated[int | None, typer.Option(help="Training steps.")]
+Metric = Annotated[str | None, typer.Option(help="What selects: accuracy, auroc, log-loss, ...")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A config key.")]
 Angles = Annotated[str | None, typer.Option(help="The rotated digits' domains, as 0,15,30.")]
 Workers = Annotated[int, typer.Option(help="Runs at a time on this machine.")]
@@ -54,13 +56,13 @@ def _domains(data: Any, given: list[str]) -> list[str]:
     return [n for text in given for n in ([text] if text in data.domains else _items(text))]
 
 
-def _config(pairs: list[str] | None, steps: int | None, of: Callable[..., Any]) -> dict[str, Any]:
+def _config(pairs: list[str] | None, of: Callable[..., Any], **flags: Any) -> dict[str, Any]:
     from dglib.hparams import assignments
 
     config: dict[str, Any] = assignments(pairs or [])
     if taken := config.keys() & signature(of).parameters.keys():
         raise DglibError(f"{min(taken)} is no config key, so --set cannot change it. See --help.")
-    return config if steps is None else config | {"steps": steps}
+    return config | {key: value for key, value in flags.items() if value is not None}
 
 
 @app.command()
@@ -89,6 +91,7 @@ def train(
     target: Annotated[list[str] | None, typer.Option(help="Domains to hold out.")] = None,
     preset: Preset = "laptop",
     steps: Steps = None,
+    metric: Metric = None,
     seed: int = 0,
     pairs: Set = None,
     angles: Angles = None,
@@ -98,7 +101,7 @@ def train(
     categorical: Categorical = "",
 ) -> None:
     """Train one model on every domain but the target."""
-    config = _config(pairs, steps, dglib.train)
+    config = _config(pairs, dglib.train, steps=steps, metric=metric)
     loaded = _load(data, angles, label, domain, ignore, categorical)
     held_out = _domains(loaded, target or [])
     print(dglib.train(loaded, held_out, algorithm, preset=preset, seed=seed, out=out, **config))
@@ -114,6 +117,7 @@ def sweep(
     seeds: Annotated[int, typer.Option(help="Repetitions.")] = 3,
     preset: Preset = "laptop",
     steps: Steps = None,
+    metric: Metric = None,
     pairs: Set = None,
     angles: Angles = None,
     label: Label = None,
@@ -130,7 +134,7 @@ def sweep(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count and estimate only.")] = False,
 ) -> None:
     """Compare algorithms over targets, trials and repetitions."""
-    config = _config(pairs, steps, dglib.sweep)
+    config = _config(pairs, dglib.sweep, steps=steps, metric=metric)
     loaded = _load(data, angles, label, domain, ignore, categorical)
     result = dglib.sweep(
         loaded,
@@ -164,10 +168,9 @@ def report(
     format: Annotated[str, typer.Option(help="md, csv, latex or html.")] = "md",
 ) -> None:
     """Print a sweep's table."""
-    from dglib.study.formats import render
-    from dglib.study.study import open_all
+    from dglib.reports.formats import render
 
-    tables = [study.table(selection.lower()) for study in open_all(folder)]
+    tables = [study.table(selection.lower()) for study in dglib.Study._open_all(folder)]
     if format.lower() == "html":
         from dglib.viz.pages import report_page
 
@@ -210,10 +213,10 @@ def claims(
     pairs: Set = None,
 ) -> None:
     """Run the papers' experiments, and print a verdict on each claim."""
-    from dglib.study import ledger
+    from dglib.reproduction import ledger
 
     if run:
-        chosen, config = None if only is None else _items(only), _config(pairs, None, dglib.sweep)
+        chosen, config = None if only is None else _items(only), _config(pairs, dglib.sweep)
         ledger.reproduce(out, preset.lower(), chosen, workers=workers, ray=ray, **config)
     print(ledger.page(out, preset.lower()), end="")
 
@@ -221,7 +224,7 @@ def claims(
 @app.command()
 def download(name: Annotated[str, typer.Argument(help="pacs, domainnet, mnist, amazon.")]) -> None:
     """Download a data set into DGLIB_CACHE."""
-    from dglib.data import download
+    from dglib.data.benchmarks import download
 
     print(download.download(name))
 
@@ -240,6 +243,9 @@ def notebooks(
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # a redirected one would be in Windows' code page
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: note(f"Warning: {message}")
     try:
         app()

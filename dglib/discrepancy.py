@@ -4,7 +4,8 @@ The estimators are differentiable and are for training. `measure` is for figures
 """
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,6 +33,17 @@ def _sides(values: Tensor, domains: Sequence[int], pairs: Pairs) -> Tensor:
     return torch.stack([of[d] for pair in pairs for d in pair]).unflatten(0, (len(pairs), 2))
 
 
+def _squared_distances(points: Tensor, domains: Sequence[int], pairs: Pairs) -> Tensor:
+    if len(pairs) <= 4 * len(domains):
+        a, b = _sides(points, domains, pairs).unbind(1)
+        return (a - b).square().sum(1)
+    # Many pairs: from the inner products, since a copy of both points per pair takes gigabytes.
+    row = {domain: i for i, domain in enumerate(domains)}
+    i, j = torch.tensor([(row[a], row[b]) for a, b in pairs], device=points.device).unbind(1)
+    products = points @ points.T
+    return products[i, i] + products[j, j] - 2 * products[i, j]
+
+
 def class_means(z: Tensor, y: Tensor, classes: int) -> Tensor:
     """The mean of z · [y = c] for each class c: (..., n, d) to (..., classes · d)."""
     is_class = y[..., None, :] == torch.arange(classes, device=y.device)[:, None]
@@ -55,8 +67,7 @@ class ClosedForm(Estimator):
         n = z.shape[1]
         z = F.normalize(z, dim=-1)
         means = class_means(z, y, self.classes)
-        a, b = _sides(means, domains, pairs).unbind(1)
-        square = (a - b).square().sum(1)
+        square = _squared_distances(means, domains, pairs)
         if not self.unbiased:
             return square
         self_pairs = (z.square().sum((1, 2)) / n - means.square().sum(1)) / (n - 1)
@@ -72,20 +83,35 @@ class Adversarial(Estimator):
     Its loss is 1 - p(true class) if `bounded`, else the cross-entropy.
     """
 
+    MADE_AT_ONCE = 45  # the pairs of ten domains. Any other head is made when it is first used.
+
     def __init__(
         self, n_domains: int, width: int, classes: int, bounded: bool, lr: float, decay: float = 0
     ) -> None:
         super().__init__()
         self.bounded = bounded
-        pairs = combinations(range(n_domains), 2)
+        pairs = islice(combinations(range(n_domains), 2), self.MADE_AT_ONCE)
         self.heads = nn.ModuleDict({f"{i}-{j}": nn.Linear(width, classes) for i, j in pairs})
         self.optimizer = torch.optim.Adam(
             self.parameters(), lr, betas=(0.5, 0.9), weight_decay=decay, fused=True
         )
 
+    def _head(self, name: str) -> nn.Module:
+        if name not in self.heads:
+            like: Any = self.heads["0-1"]
+            self.heads[name] = nn.Linear(like.in_features, like.out_features).to(like.weight)
+            self.optimizer.param_groups[0]["params"] += self.heads[name].parameters()
+        return self.heads[name]
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        for key in state:
+            if key.startswith(f"{prefix}heads."):
+                self._head(key.split(".")[-2])
+        super()._load_from_state_dict(state, prefix, *rest)
+
     def gaps(self, z: Tensor, y: Tensor, pairs: Pairs) -> Tensor:
         """z is (pair, side, n, d) and y is (pair, side, n)."""
-        heads = [self.heads[f"{min(pair)}-{max(pair)}"] for pair in pairs]
+        heads = [self._head(f"{min(pair)}-{max(pair)}") for pair in pairs]
         logits = torch.stack([head(rows) for head, rows in zip(heads, z, strict=True)])
         loss = F.cross_entropy(logits.flatten(0, 2), y.flatten(), reduction="none").view_as(y)
         error = (1 - torch.exp(-loss) if self.bounded else loss).mean(2)

@@ -12,6 +12,10 @@ class Diverged(DglibError):
     """Training produced a value that is not finite."""
 
 
+class Stopped(Exception):
+    """A run saved itself and ended early, because its sweep asked it to."""
+
+
 class DataWarning(UserWarning):
     """Something in the data that was merged, left out or is absent."""
 

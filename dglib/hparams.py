@@ -19,13 +19,17 @@ def hparam(
     *,
     search: Search | None = None,
     paper: Any = dataclasses.MISSING,
+    before: Any = dataclasses.MISSING,
     least: float = 0,
     below: float = math.inf,
 ) -> Any:
-    """Declare a setting. `paper` is its default in that preset; a number is in [least, below)."""
-    metadata = {"search": search, "least": least, "below": below}
-    if paper is not dataclasses.MISSING:
-        metadata["paper"] = paper
+    """Declare a setting. A number must be in [least, below).
+
+    `paper` is its default in that preset. `before` is its value in the folders that were begun
+    before it existed, if that is not its default.
+    """
+    metadata = {"search": search, "least": least, "below": below, "paper": paper, "before": before}
+    metadata = {key: value for key, value in metadata.items() if value is not dataclasses.MISSING}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -68,6 +72,12 @@ class Settings:
             elif paper and "paper" in field.metadata:
                 parsed[key] = field.metadata["paper"]
         return cls(**parsed)
+
+    @classmethod
+    def newer_than(cls, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """The keys that stored settings lack, each with the value that it had in effect."""
+        absent = {key: field for key, field in cls.fields().items() if key not in stored}
+        return {key: field.metadata.get("before", field.default) for key, field in absent.items()}
 
     def to_dict(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in self.fields()}

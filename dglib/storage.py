@@ -1,17 +1,21 @@
 """Reading and writing files. A kill or a second process never finds half of one."""
 
 import gzip
+import io
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from filelock import FileLock, Timeout
+from dglib.errors import DglibError
 
-from dglib.errors import DglibError, note
+MOST_UNPACKED = 10**9  # bytes
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_SIGNED_NUMBER = re.compile(r"\s*[+-](\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?%?\s*")
 
 
 @contextmanager
@@ -28,35 +32,38 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Hold a lock that the system releases if this process dies."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path)
+def read_bytes(path: Path) -> bytes:
+    """A file's contents, unpacked if its name ends in .gz."""
     try:
-        lock.acquire(timeout=1)
-    except Timeout:
-        note(f"Waiting for another process that holds {path}")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+        if path.suffix != ".gz":
+            return path.read_bytes()
+        with gzip.open(path) as file:
+            file.seek(MOST_UNPACKED)  # unpacks that far, and keeps none of it
+            if file.read(1):
+                raise DglibError(
+                    f"{path} unpacks to over {MOST_UNPACKED // 10**6:,} MB, which is the limit.\n"
+                    "If that size is right, unpack it yourself and give the result."
+                )
+            file.seek(0)
+            return file.read()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise damaged(path, error) from None
+    except OSError as error:
+        raise DglibError(f"Cannot read {path}: {error}") from None
 
 
 def read_text(path: Path) -> str:
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as f:
-            return f.read()
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig").read()
     except UnicodeError:
         raise DglibError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except (OSError, EOFError) as error:
-        raise DglibError(f"Cannot read {path}: {error}") from None
 
 
 def spreadsheet_text(value: Any) -> Any:
     """A cell for a CSV file. Text that a spreadsheet would run as a formula gets an apostrophe."""
-    return re.sub(r"^(\s*[=+\-@])", r"'\1", value) if isinstance(value, str) else value
+    if isinstance(value, str) and _FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value):
+        return "'" + value
+    return value
 
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
@@ -67,31 +74,12 @@ def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise DglibError(f"{path} is damaged: {error}") from None
+    except (ValueError, RecursionError, FileNotFoundError) as error:
+        raise damaged(path, error) from None
 
 
-def check_format(stored: dict[str, Any], newest: int, path: Path) -> None:
-    if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
-        raise DglibError(f"{path} was not written by dglib. Choose another folder.")
-    if stored["format"] > newest:
-        raise DglibError(
-            f"{path} has format {stored['format']}, and this dglib reads up to {newest}. Upgrade."
-        )
-
-
-def refuse_another(stored: dict[str, Any], asked: dict[str, Any], folder: Path | str) -> None:
-    """Refuse to continue in a folder that was started for something else."""
-    asked = json.loads(json.dumps(asked, default=str))
-    changes = [
-        "the data has changed (its fingerprint differs)"
-        if key == "fingerprint"
-        else f"{key} is {stored.get(key)!r} there and {value!r} here"
-        for key, value in asked.items()
-        if stored.get(key) != value
-    ]
-    if changes:
-        raise DglibError(
-            f"{folder} holds work with other settings: {'; '.join(changes[:3])}. "
-            "Choose another folder."
-        )
+def damaged(path: Path, problem: object) -> DglibError:
+    return DglibError(
+        f"{path} is damaged: {problem}\n"
+        "Put back a good copy of it, or else move it away and make it again."
+    )

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 import torch
@@ -6,6 +7,7 @@ from helpers import blobs, write_images
 from hypothesis import settings
 
 import dglib
+from dglib.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
@@ -43,3 +45,19 @@ def data():
 @pytest.fixture
 def folder(tmp_path):
     return write_images(tmp_path / "pictures")
+
+
+@pytest.fixture
+def dglib_command(monkeypatch, capsys, tmp_path):
+    """Runs in this process, and returns (the exit's message or code, stdout)."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DGLIB_DATA", raising=False)
+    monkeypatch.setattr("warnings.showwarning", lambda *_: None)
+
+    def call(line):
+        monkeypatch.setattr(sys, "argv", ["dglib", *line.split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, capsys.readouterr().out
+
+    return call

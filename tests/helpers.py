@@ -53,7 +53,7 @@ def tiny(name, sources=3, n=8, **settings):
     """An algorithm on a 4-6-6-3 network in float64, and a batch whose domains differ."""
     torch.manual_seed(0)
     method = find(name)
-    network = Architecture("mlp", (4,), 3, width=6, head=method.head).build()
+    network = Architecture("mlp", (4,), 3, width=6).build(make_head=method.make_head)
     for layer in (network.featurizer.body[1], network.featurizer.body[3]):
         layer.bias.data += 0.3  # keeps the units alive
     hp = method.Hparams.parse(settings)

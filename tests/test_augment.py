@@ -5,7 +5,7 @@ import torchvision.transforms.v2.functional as V
 from scipy.stats import ks_2samp
 from torchvision.transforms import RandomResizedCrop
 
-from dglib.data import augment
+from dglib.data.images import augment
 
 TOLERANCE = 0.05  # grey levels out of 255, at the worst pixel
 JITTERS = V.adjust_brightness, V.adjust_contrast, V.adjust_saturation, V.adjust_hue

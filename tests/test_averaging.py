@@ -11,7 +11,7 @@ import dglib
 from dglib.algorithms import ALGORITHMS
 from dglib.algorithms.erm import ERM
 from dglib.training.averaging import SWAD, MovingAverage
-from dglib.training.config import make_plan
+from dglib.training.plan import make_plan
 from dglib.training.trainer import Trainer
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import dglib
-from dglib.study import hull, ledger
-from dglib.study.claims import CLAIMS, verdict
-from dglib.study.experiments import experiments
+from dglib.reproduction import hull, ledger
+from dglib.reproduction.claims import CLAIMS, verdict
+from dglib.reproduction.experiments import experiments
 
 ROOT = Path(__file__).parents[1]
 UP, DOWN, NOISE = [1.0, 1.1, 0.9], [-1.0, -1.1, -0.9], [1.0, -1.0, 0.5]

@@ -1,27 +1,7 @@
 import json
-import sys
 
 import pytest
 from helpers import run_command
-
-from dglib.cli import main
-
-
-@pytest.fixture
-def dglib_command(monkeypatch, capsys, tmp_path):
-    """Runs in this process, and returns (the exit's message or code, stdout)."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("DGLIB_DATA", raising=False)
-    monkeypatch.setattr("warnings.showwarning", lambda *_: None)
-
-    def call(line):
-        monkeypatch.setattr(sys, "argv", ["dglib", *line.split()])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, capsys.readouterr().out
-
-    return call
-
 
 TRAIN = "train rotated-mnist-5k --out run "
 

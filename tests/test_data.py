@@ -15,11 +15,12 @@ from torchvision.transforms.v2 import functional as V
 
 import dglib
 from dglib import DglibError, Domains
-from dglib.data import digits as rotated
 from dglib.data.batches import Feed, batches
-from dglib.data.benchmarks import DOMAINNET, PACS
-from dglib.data.images import decode
-from dglib.data.lists import read_lists
+from dglib.data.benchmarks import digits as rotated
+from dglib.data.benchmarks.domainnet import DOMAINS as DOMAINNET
+from dglib.data.benchmarks.pacs import DOMAINS as PACS
+from dglib.data.images.decoding import decode
+from dglib.data.images.lists import read_lists
 
 
 def sizes(data):

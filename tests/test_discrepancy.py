@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dglib.data.digits import embedded_digits, rotate
+from dglib.data.benchmarks.digits import embedded_digits, rotate
 from dglib.discrepancy import Adversarial, ClosedForm, floor, measure
 
 PAIR = [0, 1], [(0, 1)]

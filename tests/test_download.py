@@ -4,6 +4,7 @@ import hashlib
 import io
 import threading
 import zipfile
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow
@@ -13,9 +14,10 @@ from pyarrow import parquet
 
 import dglib
 from dglib import DglibError
-from dglib.data.benchmarks import PACS
-from dglib.data.download import download
-from dglib.data.sources import SOURCES, Remote
+from dglib.data.benchmarks import BENCHMARKS
+from dglib.data.benchmarks.download import download
+from dglib.data.benchmarks.entry import Remote
+from dglib.data.benchmarks.pacs import DOMAINS as PACS
 
 
 def archive(*names):
@@ -46,9 +48,13 @@ def serve(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
 
-    def publish(name, file, body, faults=()):
+    def publish(file, body, faults=()):
         url = f"http://127.0.0.1:{server.server_port}/{file}"
-        monkeypatch.setitem(SOURCES, name, [Remote(url, hashlib.sha256(body).hexdigest())])
+        remotes = [Remote(url, hashlib.sha256(body).hexdigest())]
+        for entry in BENCHMARKS.values():  # all of them, so that no test can leave this machine
+            if entry.files:
+                local = replace(entry, files=replace(entry.files, remotes=remotes))
+                monkeypatch.setitem(BENCHMARKS, entry.name, local)
         answers[:] = [*faults, (200, body, len(body))]
         return answers
 
@@ -59,7 +65,7 @@ def serve(tmp_path, monkeypatch):
 
 def test_a_download_survives_a_cut_connection_and_is_not_repeated(serve):
     body = archive("real/a/1.jpg")
-    answers = serve("domainnet", "real.zip", body, [(200, body[:500], len(body))] * 2)
+    answers = serve("real.zip", body, [(200, body[:500], len(body))] * 2)
     folder = download("domainnet")
     assert (folder / "real/a/1.jpg").read_text() == "content" * 1000 and not answers
     assert download("DomainNet") == folder and not list(folder.parent.glob("*.inbox"))
@@ -75,7 +81,7 @@ def test_a_download_survives_a_cut_connection_and_is_not_repeated(serve):
     ],
 )
 def test_a_bad_answer_leaves_nothing_and_says_how_to_go_on(serve, tmp_path, fault, cause):
-    serve("domainnet", "real.zip", body := archive("a"), [fault] * 9)
+    serve("real.zip", body := archive("a"), [fault] * 9)
     with pytest.raises(DglibError, match=f"{cause}.* by hand, save it as .*real.zip"):
         download("domainnet")
     assert not [p for p in tmp_path.rglob("*") if p.is_file() and p.suffix != ".lock"]
@@ -86,7 +92,7 @@ def test_a_bad_answer_leaves_nothing_and_says_how_to_go_on(serve, tmp_path, faul
 
 @pytest.mark.parametrize("member", ["../outside", "a/../../outside", "{tmp}/outside"])
 def test_an_archive_cannot_write_outside_its_folder(serve, tmp_path, member):
-    serve("domainnet", "real.zip", archive("a/fine", member.format(tmp=tmp_path)))
+    serve("real.zip", archive("a/fine", member.format(tmp=tmp_path)))
     with pytest.raises(DglibError, match="outside its folder"):
         download("domainnet")
     assert not list(tmp_path.rglob("outside")) and not (tmp_path / "data/domainnet").exists()
@@ -101,12 +107,12 @@ def test_pacs_is_unpacked_from_parquet_and_then_loads(serve, tmp_path):
         for path in ("pic.png", "../../pic.png", None)
     ]
     parquet.write_table(pyarrow.Table.from_pylist(rows), table := io.BytesIO())
-    serve("pacs", "train.parquet", table.getvalue())
+    serve("train.parquet", table.getvalue())
     download("pacs")
     data = dglib.load("pacs")
     assert (len(data), data.domains, data.classes) == (24, PACS, ["dog", "person"])
 
 
 def test_mnist_gets_torchvisions_layout(serve):
-    serve("mnist", "train-images-idx3-ubyte.gz", b"digits")
+    serve("train-images-idx3-ubyte.gz", b"digits")
     assert (download("rotated-mnist") / "raw/train-images-idx3-ubyte.gz").read_bytes() == b"digits"

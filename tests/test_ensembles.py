@@ -33,9 +33,10 @@ def test_a_sweep_can_gain_an_ensemble_and_trials_later(data, tmp_path):
     sweep("grown", 2)  # deletes the weights of the worse trial
     assert row(sweep("grown", 2, ensemble=True), "erm ensemble")["missing_runs"] == 0
     assert row(sweep("grown", 3), "erm ensemble")["missing_runs"] == 1
+    earlier = set(tmp_path.glob("*/runs/*"))
     grown, direct = (sweep(f, 3, ensemble=True, keep_weights=False) for f in ("grown", "direct"))
     assert grown.runs.drop(columns="seconds").equals(direct.runs.drop(columns="seconds"))
-    assert not list(tmp_path.glob("*/runs/*"))
+    assert set(tmp_path.glob("*/runs/*")) == earlier
     assert sweep("direct", 3, ensemble=True).runs.equals(direct.runs)  # nothing is run again
 
 

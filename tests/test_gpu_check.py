@@ -46,8 +46,9 @@ def test_it_saves_when_time_is_up_and_goes_on_from_there(check, tmp_path, monkey
         advance(self)
 
     monkeypatch.setattr(Trainer, "advance", counted)
-    with pytest.raises(SystemExit, match="0"):
+    with pytest.raises(SystemExit) as ended:
         check()
+    assert ended.value.code == 0
     assert len(list(tmp_path.rglob("checkpoint.pt"))) == 1
     check()
     assert steps == [0, 1, 2] * 24 and set(dglib.Study.open(tmp_path / "pacs").table().frame.n) == {

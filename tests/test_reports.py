@@ -22,7 +22,13 @@ def write_study(folder, runs, algorithms, targets, trials=1, seeds=1, leave_one_
     grid = {"algorithms": algorithms, "targets": [[t] for t in targets], "trials": trials}
     grid |= {"seeds": seeds, "leave_one_out": leave_one_out}
     settings = {"backbone": "mlp", "freeze": False, "pretrained": False}
-    about = {"format": 1, "dataset": "made up", "preset": "laptop", "split": "seeded"}
+    about = {
+        "format": 1,
+        "fingerprint": "",
+        "dataset": "made up",
+        "preset": "laptop",
+        "split": "seeded",
+    }
     about |= {"domains": [*targets, "x", "y"], "grids": [grid]}
     about["algorithms"] = dict.fromkeys(algorithms, settings)
     (folder / "sweep.json").write_text(json.dumps(about))
@@ -54,7 +60,7 @@ def test_each_rule_picks_what_a_hand_calculation_picks(tmp_path):
 
 def test_a_domainbed_folder_validates_on_out_and_tests_on_in(tmp_path):
     for seed, best in enumerate((0.4, 0.6)):
-        args = {"dataset": "Toy", "algorithm": "ERM", "test_envs": [0]}
+        args = {"fingerprint": "", "dataset": "Toy", "algorithm": "ERM", "test_envs": [0]}
         args |= {"trial_seed": seed, "hparams_seed": 0}
         steps = [(0, best, 0.9, 0.7), (100, 0.1, 0.95, 0.6)]
         lines = [

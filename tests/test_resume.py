@@ -18,7 +18,7 @@ from dglib.training.trainer import Trainer
 OPTIONS = {"preset": "smoke", "steps": 8, "image_size": 8, "dropout": 0.3, "threads": 1}
 OPTIONS |= {"progress": False}
 PROCESSES = multiprocessing.get_context("forkserver")  # torch is then imported only once
-PROCESSES.set_forkserver_preload(["dglib.training.loop", "torch._dynamo", "pytest"])
+PROCESSES.set_forkserver_preload(["dglib.training.train", "torch._dynamo", "pytest"])
 
 
 def train_until(step, stop, cache, folder, name, options):

@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dglib
-from dglib.data import cells
+from dglib.data.tables import cells
+from dglib.data.tables.preprocessor import TablePreprocessor
 
 pytestmark = pytest.mark.filterwarnings("ignore::dglib.errors.DataWarning")
 NAN = np.nan
@@ -38,7 +39,8 @@ def test_a_small_table_by_hand(read):
     assert (data.classes, data.domains) == ([9, 10], ["a", "b"])
     assert (data.y.tolist(), data.domain.tolist()) == ([1, 0, 1, 0], [1, 0, 0, 1])
     np.testing.assert_equal(data.x.values, [[30, 0], [NAN, 1], [50, 0], [40, NAN]])
-    encoded = data.x.encode(data.x.fit(np.array([0, 1, 2])))  # age, its gap, and "east"
+    fitted = TablePreprocessor.fit(data.x, np.array([0, 1, 2]), image_size=0)
+    encoded = fitted.transform(data.x)  # age, its gap, and "east"
     np.testing.assert_equal(encoded, [[-1, 0, 1], [0, 1, 0], [1, 0, 1], [0, 0, 0]])
 
 

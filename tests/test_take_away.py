@@ -12,7 +12,7 @@ import torch
 from helpers import patients, run_command
 
 import dglib
-from dglib.models import timm_featurizer
+from dglib.models.pretrained import timm_featurizer
 from dglib.training.predictions import write_predictions
 
 # Follows the description beside the program, and nothing else.
@@ -127,7 +127,7 @@ def test_opening_a_run_executes_nothing_in_it(table_run, tmp_path):
     folder = table_run.folder
     for name in ("model.safetensors", "checkpoint.pt"):
         (folder / name).write_bytes(pickle.dumps(Trap()))
-    with pytest.raises(dglib.DglibError, match="Cannot read"):
+    with pytest.raises(dglib.DglibError, match="model.safetensors is damaged"):
         dglib.Run.open(folder).predict(patients())
     assert not (tmp_path / "sprung").exists()
 

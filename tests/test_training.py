@@ -14,7 +14,7 @@ import dglib
 from benchmarks.harness import trainer_for
 from dglib import DglibError
 from dglib.algorithms import ALGORITHMS, ERM
-from dglib.training.config import make_plan
+from dglib.training.plan import make_plan
 
 SHORT = {"steps": 8, "eval_every": 2, "dropout": 0.1, "progress": False}
 TINY_RESNET = {"backbone": "test_resnet", "pretrained": False, "image_size": 32, "steps": 2}
@@ -58,7 +58,10 @@ def test_every_algorithm_runs_on_images_at_every_preset(name, preset, folder):
     run = dglib.train(folder, "d", name, preset=preset, progress=False, **options)
     config, paths = run.result["config"], sorted(folder.glob("d/*/*"))
     assert (config["freeze"], config["augment"]) == (preset == "laptop", preset != "laptop")
-    assert np.mean(run.predict(paths) == [p.parent.name for p in paths]) == run.target_accuracy
+    # On noise, any network scores about a half. The loss shows whether it is the same network.
+    right = run.predict_proba(paths)[range(8), [int(p.parent.name == "dog") for p in paths]]
+    reported = run.result["metrics"]["target"]["log-loss"]
+    assert -np.log(right).mean() == pytest.approx(reported, abs=1e-6)
 
 
 def test_the_paper_preset_is_the_papers_protocol(folder):

@@ -32,6 +32,27 @@ def find(algorithm: str | type[Algorithm]) -> type[Algorithm]:
     return ALGORITHMS[name]
 
 
+def head_name(algorithm: type[Algorithm]) -> str:
+    """What a run stores of its classifier: "linear", or the algorithm whose code makes it."""
+    maker = next(each for each in algorithm.__mro__ if "make_head" in vars(each))
+    return "linear" if maker is Algorithm else name_of(maker)
+
+
+def head_maker(head: str, own: type[Algorithm] | None) -> type[Algorithm]:
+    """The class that makes a stored classifier. A user's has to be given as `own`."""
+    head = "mtl" if head == "marginal" else head  # its name in format 1
+    if head == "linear":
+        return Algorithm
+    if head in ALGORITHMS:
+        return ALGORITHMS[head]
+    if own is None:
+        raise DglibError(
+            f"This run's classifier is made by {head}, and opening a run executes no stored code.\n"
+            f"Give that class: dglib.Run.open(folder, algorithm={head.split()[0]})"
+        )
+    return own
+
+
 def name_of(algorithm: type[Algorithm]) -> str:
     """The name in records. A user's class never takes the name of a built-in one."""
     name = algorithm.__name__.lower()

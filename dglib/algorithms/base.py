@@ -5,12 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dglib import hparams
 from dglib.data.batches import Batch
 from dglib.models import Featurizer, Network
+from dglib.tasks import cross_entropy as cross_entropy
 
 Losses = dict[str, Tensor]
 
@@ -18,13 +18,13 @@ Losses = dict[str, Tensor]
 class Algorithm(nn.Module):
     """A way to train `self.network` from source batches. A subclass writes `update`.
 
-    Modules, buffers and optimisers that `setup` assigns to `self` are moved to the device and
-    checkpointed. Draw from `self.rng` or from torch's global generator, and runs repeat exactly.
+    Modules and buffers that `setup` assigns to `self` are moved to the device. They are saved
+    with all else that has a `state_dict`. Draw from `self.rng` or from torch's global generator,
+    and runs repeat exactly.
     """
 
     Hparams: ClassVar[type[hparams.Hparams]] = hparams.Hparams
     min_sources: ClassVar[int] = 1
-    head: ClassVar[str] = "linear"
 
     def __init__(
         self, network: Network, hp: Any, n_sources: int, steps: int, rng: np.random.Generator
@@ -37,6 +37,11 @@ class Algorithm(nn.Module):
         self.second_order = False  # True keeps the featurizer in fp32, and uncompiled
         self.optimizer = self.adam(network.parameters())
         self.setup()
+
+    @classmethod
+    def make_head(cls, width: int, outputs: int) -> nn.Module:
+        """The network's classifier, from features (..., width) to (..., outputs)."""
+        return nn.Linear(width, outputs)
 
     def setup(self) -> None:
         """Make whatever the method needs beside the network and its optimiser."""
@@ -64,8 +69,8 @@ class Algorithm(nn.Module):
         return featurizer(batch.x.flatten(0, 1)).unflatten(0, batch.y.shape)
 
     def task_loss(self, z: Tensor, y: Tensor) -> Tensor:
-        """The classifier's mean cross-entropy on features."""
-        return cross_entropy(self.network.classifier(z), y).mean()
+        """The classifier's mean loss on features."""
+        return self.network.loss(self.network.classifier(z), y).mean()
 
     def adam(self, parameters: Iterable[Tensor], **changes: Any) -> torch.optim.Adam:
         betas = self.hp.adam_beta1, self.hp.adam_beta2
@@ -80,8 +85,3 @@ class Algorithm(nn.Module):
         loss.backward()
         for optimizer in optimizers:
             optimizer.step()
-
-
-def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
-    """One loss per example, in the shape of y."""
-    return F.cross_entropy(logits.flatten(0, -2), y.flatten(), reduction="none").view(y.shape)

@@ -14,7 +14,7 @@ from dglib.algorithms.dann import DANN
 
 class CDANN(DANN):
     def outputs(self) -> int:
-        return (self.network.classifier.out_features + 1) * self.n_sources
+        return (self.network.outputs + 1) * self.n_sources
 
     def domain_loss(self, guesses: Tensor, source: Tensor, y: Tensor) -> Tensor:
         heads = guesses.unflatten(-1, (-1, self.n_sources))  # (sources, n, classes + 1, sources)

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from dglib.algorithms.base import Algorithm, Batch, Losses, cross_entropy
 from dglib.hparams import LEARNING_RATES, Hparams, around, hparam, one_of
-from dglib.precision import ScaleGradient
 
 
 class DANNHparams(Hparams):
@@ -20,6 +19,11 @@ class DANNHparams(Hparams):
     critic_lr: float | None = hparam(None, search=LEARNING_RATES)  # None is `lr`
     critic_width: int = hparam(128, paper=256, least=1)
     adam_beta1: float = hparam(0.5, search=one_of(0.0, 0.5), below=1)
+
+
+def reversed_gradient(z: Tensor, weight: float) -> Tensor:
+    """The value of z, with -weight times its gradient."""
+    return z.detach() - weight * (z - z.detach())
 
 
 class DANN(Algorithm):
@@ -40,7 +44,7 @@ class DANN(Algorithm):
     def update(self, batch: Batch) -> Losses:
         z = self.features(batch)
         rise = 2 / (1 + math.exp(-10 * self.step / self.steps)) - 1
-        guesses = self.discriminator(ScaleGradient.apply(z, -self.hp.weight * rise))
+        guesses = self.discriminator(reversed_gradient(z, self.hp.weight * rise))
         source = torch.arange(self.n_sources, device=z.device)[:, None].expand_as(batch.y)
         task, domain = self.task_loss(z, batch.y), self.domain_loss(guesses, source, batch.y)
         self.descend(task + domain, self.optimizer, self.critic_optimizer)

@@ -17,7 +17,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from dglib.algorithms.base import Algorithm, Batch, Losses, cross_entropy
+from dglib.algorithms.base import Algorithm, Batch, Losses
 from dglib.discrepancy import Adversarial, ClosedForm, Estimator
 from dglib.episodes import Episodes
 from dglib.hparams import LEARNING_RATES, Hparams, around, hparam, log_uniform, one_of
@@ -46,7 +46,7 @@ class DOML(Algorithm):
     min_sources = 2
 
     def setup(self) -> None:
-        hp, classes = self.hp, self.network.classifier.out_features
+        hp, classes = self.hp, self.network.outputs
         self.episodes = Episodes(self.n_sources, hp.meta_sources)
         self.adapted = deepcopy(self.network.featurizer)  # ψ′, one buffer for every episode
         inner_lr = hp.rate(hp.inner_lr)
@@ -109,7 +109,7 @@ class DOML(Algorithm):
         """Algorithm 2, lines 4 to 7: the inner objective and the task, on all the sources."""
         z = self.features(batch, network.featurizer)
         inner = self.inner_loss(z, batch.y, range(self.n_sources), network, disc)
-        task = cross_entropy(network.classifier(z), batch.y).mean()
+        task = network.loss(network.classifier(z), batch.y).mean()
         self.descend(task + self.hp.beta * inner, optimizer)
         return {"task": task, "inner": inner}
 
@@ -120,7 +120,7 @@ class DOML(Algorithm):
         if "disc" in self.hp.inner and len(domains) > 1:
             loss = loss + disc(z, y, domains, list(combinations(domains, 2))).mean()
         if "task" in self.hp.inner:
-            loss = loss + cross_entropy(network.classifier(z), y).mean()
+            loss = loss + network.loss(network.classifier(z), y).mean()
         return loss
 
     @torch.no_grad()

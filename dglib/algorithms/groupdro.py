@@ -7,7 +7,7 @@ ICLR 2020.
 import torch
 from torch import Tensor
 
-from dglib.algorithms.base import Algorithm, Batch, Losses, cross_entropy
+from dglib.algorithms.base import Algorithm, Batch, Losses
 from dglib.hparams import Hparams, around, hparam
 
 
@@ -24,7 +24,7 @@ class GroupDRO(Algorithm):
         self.register_buffer("log_q", torch.zeros(self.n_sources))
 
     def update(self, batch: Batch) -> Losses:
-        losses = cross_entropy(self.network.classifier(self.features(batch)), batch.y).mean(1)
+        losses = self.network.loss(self.network.classifier(self.features(batch)), batch.y).mean(1)
         self.log_q += self.hp.eta * losses.detach()  # q ← q·exp(η·loss)
         robust = self.log_q.softmax(0) @ losses
         self.descend(robust)

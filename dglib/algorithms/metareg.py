@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from dglib.algorithms.base import Algorithm, Batch, Losses, cross_entropy
+from dglib.algorithms.base import Algorithm, Batch, Losses
 from dglib.hparams import Hparams, around, hparam
 
 
@@ -54,7 +54,8 @@ class MetaReg(Algorithm):
     def prepare(self, batch: Batch) -> Losses:
         inputs = Batch(self.features(batch, self.shared), batch.y) if self.shared else batch
         own = [self.training_data(inputs, i) for i in range(self.n_sources)]
-        each = [cross_entropy(t(x), y).mean() for t, (x, y) in zip(self.tasks, own, strict=True)]
+        pairs = zip(self.tasks, own, strict=True)
+        each = [self.network.loss(task(x), y).mean() for task, (x, y) in pairs]
         supervised = torch.stack(each).mean()
         self.descend(supervised, self.task_optimizer)
 
@@ -74,14 +75,14 @@ class MetaReg(Algorithm):
         task, (x, y) = self.tasks[a], self.training_data(inputs, a)
         theta: dict[str, Tensor] = dict(task.named_parameters())
         for _ in range(self.hp.unroll):
-            loss = cross_entropy(functional_call(task, theta, x), y).mean()
+            loss = self.network.loss(functional_call(task, theta, x), y).mean()
             loss = loss + self.penalty(theta.values(), self.phi)
             grads = torch.autograd.grad(
                 loss, list(theta.values()), create_graph=True, materialize_grads=True
             )
             steps = zip(theta.items(), grads, strict=True)
             theta = {name: weight - self.hp.inner_lr * g for (name, weight), g in steps}
-        return cross_entropy(functional_call(task, theta, inputs.x[b]), inputs.y[b]).mean()
+        return self.network.loss(functional_call(task, theta, inputs.x[b]), inputs.y[b]).mean()
 
     def update(self, batch: Batch) -> Losses:
         task = self.task_loss(self.features(batch), batch.y)

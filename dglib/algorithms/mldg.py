@@ -10,7 +10,7 @@ AAAI 2018.
 import torch
 from torch.func import functional_call
 
-from dglib.algorithms.base import Algorithm, Batch, Losses, cross_entropy
+from dglib.algorithms.base import Algorithm, Batch, Losses
 from dglib.episodes import Episodes
 from dglib.hparams import LEARNING_RATES, Hparams, around, hparam
 
@@ -42,7 +42,7 @@ class MLDG(Algorithm):
         )
         adapted = {k: w - alpha * g for (k, w), g in zip(theta.items(), grad_f, strict=True)}
         logits = functional_call(self.network, adapted, batch.x[target])
-        g = cross_entropy(logits, batch.y[target]).mean()
+        g = self.network.loss(logits, batch.y[target]).mean()
 
         for weight, gradient in zip(theta.values(), grad_f, strict=True):
             weight.grad = torch.empty_like(weight).copy_(gradient.detach())  # ∇F

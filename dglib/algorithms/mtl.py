@@ -7,8 +7,27 @@ Blanchard, Deshmukh, Dogan, Lee and Scott, Domain generalization by marginal tra
 JMLR 2021.
 """
 
+import torch
+from torch import Tensor, nn
+
 from dglib.algorithms.erm import ERM
 
 
+class MarginalHead(nn.Linear):
+    """A classifier that also sees the mean feature of the domain: give it one domain's rows."""
+
+    reads_whole_batch = True  # an export's description says so
+    linear_in_blocks = True  # so an ensemble can merge several into one
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__(2 * width, outputs)
+
+    def forward(self, input: Tensor) -> Tensor:
+        marginal = input.mean(dim=-2, keepdim=True).expand_as(input)
+        return super().forward(torch.cat([input, marginal], dim=-1))
+
+
 class MTL(ERM):
-    head = "marginal"
+    @classmethod
+    def make_head(cls, width: int, outputs: int) -> nn.Module:
+        return MarginalHead(width, outputs)

@@ -28,7 +28,7 @@ class SagNet(Algorithm):
             raise DglibError("sagnet needs a backbone whose stages timm describes.")
         with torch.no_grad():
             _, style = self.restyled(torch.zeros(1, *self.network.input_shape))
-        classes = self.network.classifier.out_features
+        classes = self.network.outputs
         self.style_network = nn.Sequential(
             nn.Linear(style.shape[1], 128), nn.ReLU(), nn.Linear(128, classes)
         )

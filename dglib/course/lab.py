@@ -7,10 +7,11 @@ from typing import Any
 from dglib.course.files import RESULTS
 from dglib.errors import DglibError, unknown
 from dglib.hparams import Settings, hparam
-from dglib.study import ledger, records, views
-from dglib.study.experiments import experiments
+from dglib.reproduction import ledger, views
+from dglib.reproduction.experiments import experiments
+from dglib.study import records
 from dglib.study.search import Entry
-from dglib.study.study import Study
+from dglib.sweeps import Study
 
 
 class _Switch(Settings):
@@ -58,7 +59,7 @@ class Lab:
         return study if algorithms == "all" else _only(study, experiment.algorithms)
 
     def view(self, name: str) -> dict[str, Any]:
-        """One of `dglib.study.views`, all of which are of PACS."""
+        """One of `dglib.reproduction.views`, all of which are of PACS."""
         folder = self.out / self.preset / name
         if self.live:
             views.record(name, experiments(self.preset)["pacs"].load(), folder, self.preset)

@@ -9,8 +9,8 @@ import plotly.graph_objects as go
 import plotly.io
 
 from dglib.errors import DglibError, unknown
-from dglib.study.tables import Table
-from dglib.training.config import PRESETS
+from dglib.reports.tables import Table
+from dglib.training.presets import PRESETS
 from dglib.viz.explorer import Explorer
 from dglib.viz.pages import page
 

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dglib.data import augment
-from dglib.data.images import Rows
+from dglib.data.examples import Rows
+from dglib.data.images import augment
 from dglib.seeding import stream
 
 AHEAD = 3  # batches gathered before the step asks for them

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from tqdm.auto import tqdm
 
-from dglib.storage import locked
+from dglib.errors import DglibError
+from dglib.locks import locked
+from dglib.progress import Progress
 
 
 def cache_root() -> Path:
@@ -48,7 +49,10 @@ def cached_array(
         with locked(path.with_suffix(".lock")):
             if not path.exists():
                 _build(path, length, make, label, chunk)
-    return np.asarray(np.load(path, mmap_mode="r"))
+    try:
+        return np.asarray(np.load(path, mmap_mode="r"))
+    except (ValueError, EOFError) as error:
+        raise DglibError(f"{path} is damaged: {error}\nDelete it, and it is made again.") from None
 
 
 def _build(
@@ -68,11 +72,11 @@ def _build(
         if not whole:
             file.write(header)
         done = whole * len(first)
-        with tqdm(total=length, initial=done, desc=label, leave=False, delay=1) as bar:
+        with Progress(label, "image", length, done, delay=1) as progress:
             for start in range(done, length, chunk):
                 rows = np.arange(start, min(start + chunk, length))
                 file.write((make(rows) if start else first).tobytes())
-                bar.update(len(rows))
+                progress.advance(len(rows))
         file.flush()
         os.fsync(file.fileno())
     partial_path(path).replace(path)

@@ -4,53 +4,19 @@ import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from dglib.data import benchmarks, digits
-from dglib.data.cache import cache_root
+from dglib.data.benchmarks import BENCHMARKS
 from dglib.data.domains import Domains
-from dglib.data.folders import read_folder, subfolders
+from dglib.data.images.folders import read_folder, subfolders
+from dglib.data.images.lists import is_list, read_own_lists
 from dglib.data.inspection import remarks
-from dglib.data.lists import is_list, read_own_lists
 from dglib.errors import DataWarning, DglibError
 
 if TYPE_CHECKING:
     import pandas as pd
 
     Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-
-_DIGITS = "rotated-mnist-5k", "rotated-mnist"
-NAMES = (*_DIGITS, "pacs", "domainnet", "amazon")
-_FOLDERS = {
-    "mnist": ("mnist",),
-    "pacs": ("pacs", "kfold"),
-    "domainnet": ("domainnet", "domain_net"),
-    "amazon": ("amazon",),
-}
-_READERS = {
-    "pacs": benchmarks.read_pacs,
-    "domainnet": benchmarks.read_domainnet,
-    "amazon": benchmarks.read_amazon,
-}
-
-
-def download_root() -> Path:
-    return cache_root() / "data"
-
-
-def locate(name: str) -> Path:
-    """A data set's folder, in any letter case: under DGLIB_DATA, or else downloaded."""
-    roots = [download_root()]
-    if chosen := os.environ.get("DGLIB_DATA"):
-        roots.insert(0, Path(chosen).expanduser())
-    for root in filter(Path.is_dir, roots):
-        for folder in sorted(root.iterdir()):
-            if folder.name.lower() in _FOLDERS[name] and folder.is_dir():
-                return folder
-    raise DglibError(
-        f"{name} is not in {' or '.join(map(str, roots))}. "
-        f"Set DGLIB_DATA to the folder above your copy, or run: dglib download {name}"
-    )
 
 
 def load(
@@ -67,37 +33,38 @@ def load(
     `angles` picks the domains of the rotated digits, and the other keywords name columns of a
     table. Nothing is ever downloaded here.
     """
-    name = source.lower() if isinstance(source, str) and source.lower() in NAMES else None
-    if angles is not None and name not in _DIGITS:
+    entry = BENCHMARKS.get(source.lower()) if isinstance(source, str) else None
+    options: dict[str, Any] = {} if angles is None else {"angles": angles}
+    if options and not (entry and "angles" in entry.options):
         raise DglibError("angles= is for the rotated digits only.")
     path = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-    if not name and path and not path.exists():
+    if not entry and path and not path.exists():
         raise DglibError(
             f"{str(source)!r} is neither a file, a folder nor a data set. "
-            f"Choose from: {', '.join(NAMES)}."
+            f"Choose from: {', '.join(BENCHMARKS)}."
         )
-    if not name and (path is None or (path.is_file() and not is_list(path))):
-        from dglib.data.tables import read_table
+    if not entry and (path is None or (path.is_file() and not is_list(path))):
+        from dglib.data.tables.reading import read_table
 
         several = ([each] if isinstance(each, str) else each for each in (ignore, categorical))
         return _warned(read_table(path or source, label or "label", domain or "domain", *several))
     if label or domain or ignore or categorical:
         raise DglibError(f"{source} is not a table, so it has no columns to name.")
-    if name in _DIGITS:
-        embedded = name == "rotated-mnist-5k"
-        found = digits.embedded_digits() if embedded else digits.mnist_digits(locate("mnist"))
-        return digits.rotated(name, *found, digits.ANGLES if angles is None else angles)
     assert path
-    return _warned(_READERS[name](locate(name)) if name else _images(path))
+    return _warned(entry.load(**options) if entry else _images(path))
+
+
+def as_domains(data: "Domains | Source") -> Domains:
+    return data if isinstance(data, Domains) else load(data)
 
 
 def _images(path: Path) -> Domains:
     if path.is_file():
         return read_own_lists([path], path.stem)
     own = path.resolve().name
-    for name, domains in (("pacs", benchmarks.PACS), ("domainnet", benchmarks.DOMAINNET)):
-        if own.lower() in _FOLDERS[name] and benchmarks.image_root(path, domains):
-            return _READERS[name](path)
+    for entry in BENCHMARKS.values():
+        if entry.files and own.lower() in entry.files.folders and entry.recognises(path):
+            return entry.load(path)
     if not subfolders(path):
         texts = (file for file in sorted(path.iterdir()) if not file.name.startswith("."))
         if lists := list(filter(is_list, texts)):

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from dglib.data.arrays.examples import Arrays, as_inputs
 from dglib.data.cache import digest
-from dglib.data.columns import Columns
-from dglib.data.images import ImageFiles
+from dglib.data.examples import Examples
+from dglib.data.inspection import MOST_OPENED, inspect
 from dglib.errors import DglibError, some, unknown
 from dglib.seeding import stream
 
@@ -26,15 +27,16 @@ class Domains:
     """
 
     name: str
-    x: np.ndarray | ImageFiles | Columns
+    x: Any  # an array, or `Examples` that an array of row numbers can index
     y: np.ndarray
     domain: np.ndarray
     classes: list[Any]
     domains: list[str]
     val_fraction: float = 0.2
     official_val: np.ndarray | None = None  # True for the official validation examples
-    words: bool = False  # whether x counts words
     notes: list[str] = field(default_factory=list)  # what the reader merged or left out
+    task: str = "classification"
+    preset_values: dict[str, dict[str, Any]] = field(default_factory=dict)  # its own, by preset
 
     def __post_init__(self) -> None:
         check_counts(len(self.classes), len(self.domains))
@@ -55,11 +57,8 @@ class Domains:
         return cls(name, x, y, domain, classes, names)
 
     @property
-    def kind(self) -> str:
-        """One of images, table, words and arrays."""
-        if isinstance(self.x, np.ndarray):
-            return "words" if self.words else "arrays"
-        return "images" if isinstance(self.x, ImageFiles) else "table"
+    def examples(self) -> Examples:
+        return Arrays(self.x) if isinstance(self.x, np.ndarray) else self.x
 
     def __len__(self) -> int:
         return len(self.y)
@@ -69,8 +68,6 @@ class Domains:
         return f"{self.name}: {len(self.classes)} classes; domains {some(sizes, 12)}"
 
     def _repr_html_(self) -> str:
-        from dglib.data.inspection import MOST_OPENED, inspect
-
         return inspect(self, MOST_OPENED).html()
 
     def find(self, name: object) -> str:
@@ -106,7 +103,15 @@ class Domains:
     @cached_property
     def fingerprint(self) -> str:
         """Tells this data from other data of the same name."""
-        x = self.x if isinstance(self.x, np.ndarray) else self.x.fingerprint
+        return self._digest(self.examples.fingerprint)
+
+    def has_fingerprint(self, stored: object) -> bool:
+        """Whether a folder of any format was made from this data."""
+        if stored == self.fingerprint:
+            return True
+        return stored == self._digest(self.examples.format_1_fingerprint)
+
+    def _digest(self, x: object) -> str:
         names = [str(label) for label in self.classes], self.domains
         return digest(x, self.y, self.domain, names, self.val_fraction, self.official_val)
 
@@ -118,23 +123,6 @@ def check_counts(classes: int, domains: int) -> None:
                 f"There are {count:,} {kind}, and the limit is {most:,}. "
                 "Is a measurement or an identifier in their place?"
             )
-
-
-def as_inputs(X: Any) -> np.ndarray:
-    """Examples as uint8 if they are bytes, else as finite float32."""
-    try:
-        x = np.asarray(X.detach().cpu() if isinstance(X, torch.Tensor) else X)
-        if x.dtype != np.uint8:
-            with np.errstate(over="ignore"):
-                x = x.astype(np.float32, copy=False)
-    except (TypeError, ValueError) as error:
-        raise DglibError(f"X must be an array of numbers: {error}") from None
-    if x.ndim < 2 or x.size == 0:
-        raise DglibError(f"X must hold one row or image per example, but its shape is {x.shape}.")
-    if x.dtype != np.uint8 and not np.isfinite(x).all():
-        bad = np.flatnonzero(~np.isfinite(x).reshape(len(x), -1).all(axis=1))
-        raise DglibError(f"X has NaN or infinite values in rows {some(bad)}.")
-    return x
 
 
 def encode(values: Iterable[Any], kind: str) -> tuple[list[Any], np.ndarray]:

@@ -1,24 +1,13 @@
 """Classes and domains as people name them: one name may be spelt in several ways."""
 
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dglib.data.columns import Columns
 from dglib.data.domains import Domains, encode
-from dglib.data.images import ImageFiles
+from dglib.data.examples import Examples
+from dglib.data.spelling import comparable_name
 from dglib.errors import some
-
-
-def folded(name: str) -> str:
-    """Without its letter case, and in one form of each accent and full-width letter."""
-    return unicodedata.normalize("NFKC", name).casefold()
-
-
-def plain(name: str) -> str:
-    """What is left of a name without its letter case and spacing."""
-    return "".join(folded(name).split())
 
 
 def _respelt(values: Sequence[Any], kind: str, notes: list[str]) -> list[Any]:
@@ -26,7 +15,7 @@ def _respelt(values: Sequence[Any], kind: str, notes: list[str]) -> list[Any]:
     spellings = defaultdict(list)
     for value, _ in sorted(Counter(values).items(), key=lambda item: (-item[1], str(item[0]))):
         if isinstance(value, str):
-            spellings[plain(value)].append(value)
+            spellings[comparable_name(value)].append(value)
     if merged := [" and ".join(map(repr, each)) for each in spellings.values() if len(each) > 1]:
         notes.append(
             f"Names that differ only in case or spacing are one {kind}: {some(merged, 9)}."
@@ -37,7 +26,7 @@ def _respelt(values: Sequence[Any], kind: str, notes: list[str]) -> list[Any]:
 
 def named(
     name: str,
-    x: ImageFiles | Columns,
+    x: Examples,
     labels: Sequence[Any],
     domains: Sequence[Any],
     notes: Iterable[str] = (),

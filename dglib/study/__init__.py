@@ -1,1 +1,1 @@
-"""Sweeps, selection rules, statistics, reports, and the claims."""
+"""Sweeps, their records, selection rules and statistics. Nothing here is about one paper."""

@@ -4,7 +4,6 @@ Arpit et al., Ensemble of averages, NeurIPS 2022. A repetition's trials share th
 examples, so the ensemble can be validated on them too.
 """
 
-import shutil
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, replace
@@ -12,16 +11,21 @@ from pathlib import Path
 
 from dglib.data.batches import Feed
 from dglib.data.domains import Domains
-from dglib.models import Architecture, side_by_side
+from dglib.models import Architecture, to_device
+from dglib.models.network import side_by_side
 from dglib.study.jobs import Job
 from dglib.study.records import Key, Record, ensemble_label, run_folder
 from dglib.training import devices, evaluation
-from dglib.training.run import Run
-from dglib.training.trainer import model_inputs, saved_weights
+from dglib.training.inputs import model_inputs
+from dglib.training.run import Run, selected_results
+from dglib.training.trainer import saved_weights
 
 
 def unbuilt(keys: Iterable[Key], done: dict[Key, Record]) -> dict[Key, list[Key]]:
-    """Each ensemble that is not recorded, with its members. Its trial is its last member's."""
+    """Each ensemble that is not recorded, with its members.
+
+    An ensemble is recorded under the trial number of its last member.
+    """
     groups = defaultdict(list)
     for key in keys:
         groups[key._replace(algorithm=ensemble_label(key.algorithm), trial=0)].append(key)
@@ -38,19 +42,19 @@ def build(job: Job, members: list[Record], data: Domains, out: Path) -> Record:
     members = [member for member in members if member.status == "ok"]
     if not members:
         return job.record(status="diverged", error="Diverged: every trial of this ensemble did.")
-    plan, runs = job.plan(data), [Run.open(run_folder(out, member.key)) for member in members]
+    plan = job.plan(data)
+    runs = [Run.open(run_folder(out, each.key), algorithm=job.algorithm) for each in members]
     device = devices.pick_device(plan.config.device)
     architecture = replace(Architecture.parse(runs[0].result["architecture"]), members=len(runs))
-    network = side_by_side([run.network for run in runs]).to(device)
+    network = to_device(side_by_side([run.network for run in runs]), device)
     feed = Feed(model_inputs(plan, device), plan.data.y, device)
     with devices.threads(plan.config.threads):
-        row = {"step": plan.config.steps} | evaluation.scores(network, feed, *plan.splits())
+        predictions = evaluation.predict(network, feed, *plan.splits())
+    row = {"step": plan.config.steps} | predictions.history_row(plan.metric)
     result = {key: value for key, value in runs[0].result.items() if key != "discrepancy"} | {
+        **selected_results(plan, row, predictions.all_metrics(plan.metric)),
         "algorithm": job.key.algorithm,
         "architecture": asdict(architecture),
-        "selected_step": row["step"],
-        "val_accuracy": row["val_accuracy"],
-        "target_accuracy": row["target_accuracy"],
         "seconds": sum(run.result["seconds"] for run in runs),
     }
     ensemble = Run(result, [row], saved_weights(network))
@@ -58,11 +62,3 @@ def build(job: Job, members: list[Record], data: Domains, out: Path) -> Record:
     folder.mkdir(exist_ok=True)
     ensemble._save(folder)
     return job.outcome(ensemble, plan, sum(member.passes or 0 for member in members))
-
-
-def supersede(record: Record, done: dict[Key, Record], out: Path) -> None:
-    """Record an ensemble in place of any that has fewer of the same trials."""
-    for key in [key for key in done if key[:3] == record.key[:3] and key != record.key]:
-        del done[key]
-        shutil.rmtree(run_folder(out, key), ignore_errors=True)
-    done[record.key] = record

@@ -5,11 +5,12 @@ import time
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from dglib.data.images import ImageFiles
-from dglib.study.jobs import Job
+from dglib.study.records import Key, Record
+from dglib.study.request import Request
 from dglib.training import devices
-from dglib.training.config import Plan
-from dglib.training.trainer import Trainer, model_inputs
+from dglib.training.inputs import model_inputs
+from dglib.training.plan import Plan
+from dglib.training.trainer import Trainer
 
 SAMPLE, TIMED_STEPS = 64, 4
 
@@ -31,10 +32,11 @@ class Estimate:
         )
 
 
-def estimate(
-    plans: dict[str, Plan], jobs: list[Job], runs: int, workers: int, copies: int
-) -> Estimate:
-    """`copies` is how many sets of weights a repetition leaves on disk."""
+def estimate(request: Request, done: dict[Key, Record], workers: int, keep: bool) -> Estimate:
+    plans, jobs, runs = request.plans, request.jobs_left(done), len(request.keys)
+    copies = 1 if keep else 0  # sets of weights that a repetition leaves on disk
+    if request.grid.get("ensemble"):
+        copies = 2 * request.grid["trials"]
     seconds, kept, largest, cache = 0.0, 0, 0, 0
     for label, count in Counter(job.key.algorithm for job in jobs).items():
         own = [job for job in jobs if job.key.algorithm == label]
@@ -72,6 +74,6 @@ def _probe(plan: Plan) -> tuple[float, int, int]:
     evaluated += sum(len(plan.data.rows(name)) for name in plan.targets)
     seconds += math.ceil(config.steps / config.eval_every) * evaluated * per_example
     weights = sum(t.nbytes for t in trainer.algorithm.network.state_dict().values())
-    cached = config.freeze or (isinstance(plan.data.x, ImageFiles) and not config.stream)
+    cached = config.freeze or (small.preprocessor.has_store and not config.stream)
     row_bytes = math.prod(x.shape[1:]) * (4 if config.freeze else 1)
-    return seconds, weights, cached * row_bytes * len(plan.data)
+    return seconds, weights, row_bytes * len(plan.data) if cached else 0

@@ -6,11 +6,13 @@ from typing import Any
 
 from dglib.algorithms import Algorithm
 from dglib.data.domains import Domains
-from dglib.errors import Diverged
-from dglib.study.records import Key, Record, run_folder
-from dglib.training.config import Plan, make_plan
-from dglib.training.loop import execute
+from dglib.errors import Diverged, Stopped
+from dglib.study import stopping
+from dglib.study.records import Curve, Key, Record, run_folder
+from dglib.tasks import METRICS, Metric
+from dglib.training.plan import Plan, make_plan
 from dglib.training.run import Run
+from dglib.training.train import execute
 
 
 @dataclass(frozen=True)
@@ -18,30 +20,46 @@ class Job:
     key: Key
     algorithm: type[Algorithm]
     preset: str
+    inherited: dict[str, Any]  # the preset's values in this folder
     fixed: dict[str, Any]
     drawn: dict[str, Any]
+    metric: str
+    metrics: dict[str, Metric]  # those of the calling process, which may have added its own
 
     def plan(self, data: Domains) -> Plan:
+        _, held_out, seed, _ = self.key
         settings = self.fixed | self.drawn
         return make_plan(
-            data, self.key.held_out, self.algorithm, self.preset, self.key.seed, settings
+            data, held_out, self.algorithm, self.preset, seed, settings, self.inherited
         )
 
     def record(self, **outcome: Any) -> Record:
         algorithm, held_out, seed, trial = self.key
-        return Record(algorithm, list(held_out), seed, trial, drawn=self.drawn, **outcome)
+        asked: dict[str, Any] = {"drawn": self.drawn, "metric": self.metric}
+        return Record(algorithm, list(held_out), seed, trial, **asked | outcome)
 
     def outcome(self, run: Run, plan: Plan, passes: float) -> Record:
-        def curve(column: str) -> list[float]:
-            return [round(row[column], 6) for row in run._history if column in row]
+        def curve(column: str) -> Curve:
+            return [_rounded(row[column], 6) for row in run._history if column in row]
+
+        def rounded(scores: dict[str, float | None]) -> dict[str, float | None]:
+            return {name: _rounded(value, 4) for name, value in scores.items()}
 
         oracle = curve("oracle_val")[-1:] + curve("oracle_test")[-1:]
+        metrics, alone = run.result["metrics"], len(plan.targets) == 1
+        by_target = (
+            {plan.targets[0]: metrics["target"]} if alone else metrics.get("each_target", {})
+        )
         return self.record(
-            steps=[int(step) for step in curve("step")],
-            val=curve("val_accuracy"),
+            steps=[row["step"] for row in run._history],
+            val=curve(f"val_{self.metric}"),
             test={name: curve(f"target/{name}") for name in plan.targets},
-            oracle={plan.targets[0]: oracle} if len(plan.targets) == 1 and len(oracle) == 2 else {},
-            discrepancy={k: round(v, 4) for k, v in run.result.get("discrepancy", {}).items()},
+            oracle={plan.targets[0]: oracle} if alone and len(oracle) == 2 else {},
+            metrics={
+                "val": rounded(metrics["val"]),
+                "target": {name: rounded(scores) for name, scores in by_target.items()},
+            },
+            discrepancy=rounded(run.result.get("discrepancy", {})),
             seconds=round(run.result["seconds"], 2),
             passes=round(passes, 6),
             hardware=run.result["hardware"],
@@ -52,11 +70,22 @@ class Job:
         return self.record(status=status, error=f"{type(error).__name__}: {error}"[:300])
 
 
-def work(job: Job, data: Domains, out: Path) -> Record:
-    """A run that had finished, or had a checkpoint, when its worker died is not repeated."""
+def _rounded(value: float | None, digits: int) -> float | None:
+    return None if value is None else round(value, digits)
+
+
+def work(job: Job, data: Domains, out: Path, shown: bool = False) -> Record | None:
+    """None if the sweep is stopping. What a run saved before its worker died is not repeated."""
+    stop_asked = stopping.watch(out)
+    if stop_asked():
+        return None
+    METRICS.update(job.metrics)
     try:
         plan = job.plan(data)
-        run = execute(plan, run_folder(out, job.key), progress=False)
+        with stopping.busy():
+            run = execute(plan, run_folder(out, job.key), shown, job.key.name, stop_asked)
+    except Stopped:
+        return None
     except Exception as error:  # a user's algorithm may raise anything, and the sweep goes on
         return job.failure(error)
     sources, config = len(plan.sources), plan.config

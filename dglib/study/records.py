@@ -4,17 +4,34 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dglib.data.cache import digest
 from dglib.errors import DglibError
-from dglib.storage import atomic
+from dglib.storage import atomic, damaged
+from dglib.stored import Optional, check_shape
 
-FORMAT = 1
+FORMAT = 2
 SWEEP, RECORDS = "sweep.json", "records.jsonl"
 Target = tuple[str, ...]  # domains held out together, in the data set's order
+Curve = list[float | None]
+_NUMBER = int | float | None
+_SHAPE = {"algorithm": str, "held_out": [str], "seed": int, "trial": int} | {
+    key: Optional(shape)
+    for key, shape in {
+        "status": str,
+        "error": str,
+        "steps": [int],
+        "val": [_NUMBER],
+        "test": {str: [_NUMBER]},
+        "oracle": {str: [_NUMBER]},
+        "discrepancy": {str: _NUMBER},
+        "seconds": _NUMBER,
+        "passes": _NUMBER,
+        "hardware": str,
+    }.items()
+}
 
 
 class Key(NamedTuple):
@@ -23,10 +40,19 @@ class Key(NamedTuple):
     seed: int
     trial: int
 
+    @property
+    def name(self) -> str:
+        target = ", ".join(self.held_out)
+        return f"{self.algorithm}, target {target}, seed {self.seed}, trial {self.trial}"
+
 
 @dataclass
 class Record:
-    """One run. `val` and each curve of `test` have a value for each of `steps`."""
+    """One run. `val` and each curve of `test` have a value of `metric` for each of `steps`.
+
+    `metrics` has every metric at the step that training-domain validation selects, under "val"
+    and, by domain, under "target". A value is None where its metric is undefined.
+    """
 
     algorithm: str
     held_out: list[str]
@@ -35,10 +61,12 @@ class Record:
     status: str = "ok"  # or "diverged", "failed", or in DomainBed's folders "unfinished"
     error: str = ""
     drawn: dict[str, Any] = field(default_factory=dict)
+    metric: str = "accuracy"
     steps: list[int] = field(default_factory=list)
-    val: list[float] = field(default_factory=list)
-    test: dict[str, list[float]] = field(default_factory=dict)
-    oracle: dict[str, list[float]] = field(default_factory=dict)  # last step's [val, test]
+    val: Curve = field(default_factory=list)
+    test: dict[str, Curve] = field(default_factory=dict)
+    oracle: dict[str, Curve] = field(default_factory=dict)  # last step's [val, test]
+    metrics: dict[str, Any] = field(default_factory=dict)  # not in format 1
     discrepancy: dict[str, float] = field(default_factory=dict)
     seconds: float | None = None
     passes: float | None = None  # examples through the featurizer, in millions
@@ -62,28 +90,6 @@ def ensemble_label(algorithm: str) -> str:
     return f"{algorithm} ensemble"
 
 
-def with_one_more(target: Target, domains: list[str]) -> dict[str, Target]:
-    """For each source, what a run holds out when that source is left out as well."""
-    sources = [d for d in domains if d not in target]
-    return {s: tuple(d for d in domains if d in target or d == s) for s in sources}
-
-
-def seeds_of(grid: dict[str, Any]) -> list[int]:
-    """`seeds` is a count from 0, or the seeds themselves."""
-    return list(range(grid["seeds"])) if isinstance(grid["seeds"], int) else grid["seeds"]
-
-
-def planned(grid: dict[str, Any], domains: list[str]) -> Iterator[Key]:
-    """A grid's runs, trial by trial, so that a sweep cut short has even search budgets."""
-    held_out = [tuple(target) for target in grid["targets"]]
-    if grid["leave_one_out"]:
-        held_out += [more for t in held_out for more in with_one_more(t, domains).values()]
-    for trial, seed, held, algorithm in product(
-        range(grid["trials"]), seeds_of(grid), dict.fromkeys(held_out), grid["algorithms"]
-    ):
-        yield Key(algorithm, held, seed, trial)
-
-
 def whole_lines(path: Path) -> Iterator[dict[str, Any]]:
     """A JSON-lines file, without a last line that a kill cut short."""
     text = path.read_bytes() if path.exists() else b""
@@ -92,17 +98,31 @@ def whole_lines(path: Path) -> Iterator[dict[str, Any]]:
         try:
             if line.strip():
                 yield json.loads(line)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             if number < len(lines) or text.endswith(b"\n"):
-                raise DglibError(f"{path}, line {number}, is damaged: {error}") from None
+                raise DglibError(
+                    f"{path}, line {number}, is damaged: {error}\n"
+                    "Put back a good copy, or delete that line: the sweep then repeats its run."
+                ) from None
 
 
 def read(folder: Path) -> dict[Key, Record]:
-    try:
-        records = [Record(**line) for line in whole_lines(folder / RECORDS)]
-    except TypeError as error:
-        raise DglibError(f"{folder / RECORDS} has a line that is no record: {error}") from None
+    records = (_record(line, folder / RECORDS) for line in whole_lines(folder / RECORDS))
     return {record.key: record for record in records}
+
+
+def _record(line: Any, path: Path) -> Record:
+    check_shape(line, _SHAPE, path, "a line")
+    try:
+        record = Record(**line)
+    except TypeError as error:
+        raise damaged(path, f"a line is no record: {error}") from None
+    curves = [record.val, *record.test.values()]
+    whole = not record.steps or set(record.test) == set(record.held_out)
+    whole &= all(name in record.held_out and len(two) == 2 for name, two in record.oracle.items())
+    if not whole or any(len(curve) != len(record.steps) for curve in curves):
+        raise damaged(path, f"the curves of {record.key.name} do not match its steps.")
+    return record
 
 
 def append(folder: Path, record: Record) -> None:

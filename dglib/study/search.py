@@ -8,7 +8,8 @@ from dglib import algorithms
 from dglib.algorithms import Algorithm
 from dglib.hparams import assignments
 from dglib.seeding import stream
-from dglib.training.config import Config, Plan
+from dglib.training.config import Config
+from dglib.training.plan import Plan
 
 
 @dataclass(frozen=True)

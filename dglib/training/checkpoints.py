@@ -1,20 +1,17 @@
-"""Checkpoints in a run folder, and the signals that ask for one."""
+"""Checkpoints in a run folder."""
 
 import pickle
-import signal
-import threading
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from dglib.errors import DglibError, note
-from dglib.storage import atomic, check_format
+from dglib.storage import atomic
+from dglib.stored import check_format
 
-FORMAT = 1
+FORMAT = 2
 NEWEST, PREVIOUS = "checkpoint.pt", "checkpoint-previous.pt"
 
 
@@ -33,7 +30,7 @@ def save(folder: Path, state: dict[str, Any]) -> None:
         ) from None
 
 
-def load(folder: Path) -> dict[str, Any] | None:
+def load(folder: Path) -> tuple[Path, dict[str, Any]] | None:
     for path in (folder / NEWEST, folder / PREVIOUS):
         if path.exists():
             with path.open("rb") as file:
@@ -45,7 +42,7 @@ def load(folder: Path) -> dict[str, Any] | None:
                     state = None
             if state is not None:
                 check_format(state, FORMAT, path)
-                return state
+                return path, state
             note(f"{path} is damaged: setting it aside, and going on from what came before.")
             path.replace(path.with_suffix(".damaged"))
     return None
@@ -54,27 +51,3 @@ def load(folder: Path) -> dict[str, Any] | None:
 def remove(folder: Path) -> None:
     for name in (NEWEST, PREVIOUS, f"{NEWEST}.partial"):
         (folder / name).unlink(missing_ok=True)
-
-
-@contextmanager
-def deferred_signals(wanted: bool) -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM, and deliver them on leaving. A second Ctrl-C acts at once."""
-    received: list[int] = []
-    if not wanted or threading.current_thread() is not threading.main_thread():
-        yield received
-        return
-
-    def collect(number: int, _: object) -> None:
-        if number == signal.SIGINT and received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    heeded = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
-    before = {number: signal.signal(number, collect) for number in heeded}
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler or signal.SIG_DFL)
-    if received:
-        signal.raise_signal(received[0])

@@ -4,18 +4,19 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import metadata
 
 import torch
 
-from dglib.errors import DglibError
+from dglib.errors import DglibError, note
 from dglib.training.config import Config
 
 
 def pick_device(name: str) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     if name == "auto":
-        return torch.device(next((kind for kind, has in available.items() if has), "cpu"))
+        return _best_device(next((kind for kind, has in available.items() if has), "cpu"))
     kind, _, index = name.lower().partition(":")
     if kind not in ("cpu", *available) or not (index or "0").isdecimal():
         raise DglibError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N, mps.")
@@ -23,7 +24,27 @@ def pick_device(name: str) -> torch.device:
         not available[kind] or int(index or 0) >= torch.get_device_module(kind).device_count()
     ):
         raise DglibError(f"This machine has no device {name!r} that torch can use.")
+    if kind != "cpu" and (fault := _cannot_compute(name.lower())):
+        raise DglibError(f"{fault}\nInstall a build of torch for that device, or set device=cpu.")
     return torch.device(name.lower())
+
+
+@cache  # so that it is said once
+def _best_device(kind: str) -> torch.device:
+    if kind != "cpu" and (fault := _cannot_compute(kind)):
+        note(f"{fault}\nUsing the CPU instead.")
+        return torch.device("cpu")
+    return torch.device(kind)
+
+
+def _cannot_compute(name: str) -> str | None:
+    """torch calls a GPU available even if it was built with no kernels for it."""
+    try:
+        (torch.ones(2, 2, device=name) @ torch.ones(2, device=name)).tolist()
+    except (RuntimeError, AssertionError) as error:
+        first_line = str(error).partition("\n")[0]
+        return f"torch {torch.__version__} finds the device {name}, but fails there: {first_line}"
+    return None
 
 
 def pick_precision(config: Config, device: torch.device, second_order: bool) -> str:

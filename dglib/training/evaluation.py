@@ -7,7 +7,6 @@ from statistics import fmean
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from dglib import discrepancy
@@ -15,6 +14,8 @@ from dglib.data.batches import Feed
 from dglib.data.domains import Splits
 from dglib.models import Network
 from dglib.seeding import stream
+from dglib.training.inputs import evenly_spaced
+from dglib.training.scores import Predicted, Predictions
 
 MEASURED_ROWS = 1000  # at most, per domain, for the held-out discrepancy
 LOSS_ROWS = 500  # at most, per source, for the validation loss that SWAD watches
@@ -48,33 +49,24 @@ def sample(network: Network, feed: Feed, rows: np.ndarray) -> discrepancy.Sample
 
 
 def validation_loss(network: Network, feed: Feed, sources: Splits) -> float:
-    """The mean over the sources of the cross-entropy on a fixed sample of validation rows."""
-    samples = [sample(network, feed, v[:: -(-len(v) // LOSS_ROWS)]) for _, v in sources.values()]
+    """The mean over the sources of the loss on a fixed sample of validation rows."""
+    samples = [sample(network, feed, evenly_spaced(v, LOSS_ROWS)) for _, v in sources.values()]
     with evaluating(network):
-        return fmean(F.cross_entropy(network.classifier(z).cpu(), y).item() for z, y in samples)
+        return fmean(network.loss(network.classifier(z).cpu(), y).mean().item() for z, y in samples)
 
 
-def scores(network: Network, feed: Feed, sources: Splits, targets: Splits) -> dict[str, float]:
-    """A row of the history. Validation accuracy is NaN if the network's outputs are."""
-
-    def right(rows: np.ndarray) -> np.ndarray:
-        logits = network.classifier(embed(network, feed, rows))
-        hits = (logits.argmax(1).cpu().numpy() == feed.y[rows]).astype(float)
-        return hits if logits.isfinite().all() else hits * np.nan
+def predict(network: Network, feed: Feed, sources: Splits, targets: Splits) -> Predictions:
+    def predicted(rows: np.ndarray) -> Predicted:
+        outputs = network.classifier(embed(network, feed, rows))
+        return Predicted(network.task.predict(outputs.cpu().double()).numpy(), feed.y[rows])
 
     with evaluating(network):
-        val = {name: right(rows) for name, (_, rows) in sources.items()}
-        test = {name: right(np.concatenate(parts)) for name, parts in targets.items()}
-    pooled = {"val_accuracy": list(val.values())}
-    if targets:
-        pooled["target_accuracy"] = list(test.values())
-        # The oracle rule chooses on the target's validation part, and is scored on the rest.
-        pooled["oracle_val"] = [test[name][len(rest) :] for name, (rest, _) in targets.items()]
-        pooled["oracle_test"] = [test[name][: len(rest)] for name, (rest, _) in targets.items()]
-    pooled |= {f"val/{name}": [hits] for name, hits in val.items()}
-    pooled |= {f"target/{name}": [hits] for name, hits in test.items()}
-    joined = {key: np.concatenate(parts) for key, parts in pooled.items()}
-    return {key: float(hits.mean()) for key, hits in joined.items() if len(hits)}
+        return Predictions(
+            network.task,
+            {name: predicted(rows) for name, (_, rows) in sources.items()},
+            {name: predicted(np.concatenate(parts)) for name, parts in targets.items()},
+            {name: len(rows) for name, (rows, _) in targets.items()},
+        )
 
 
 def discrepancies(

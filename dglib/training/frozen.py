@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from dglib.data.cache import cache_path, cached_array
-from dglib.data.images import Decoded, Rows
-from dglib.models import Featurizer, timm_featurizer
+from dglib.data.examples import Rows
+from dglib.models import Featurizer, to_device
+from dglib.models.pretrained import timm_featurizer
 
 
 class FrozenBackbone:
@@ -23,7 +24,7 @@ class FrozenBackbone:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # without weights, the same in every process
             featurizer = timm_featurizer(self.name, self.shape, self.pretrained)
-        return featurizer.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return to_device(featurizer.eval(), self.device)
 
     @torch.no_grad()
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
@@ -31,7 +32,7 @@ class FrozenBackbone:
         return torch.cat([self.featurizer()(x.to(self.device)) for x in parts]).cpu().numpy()
 
     def features(self, pixels: Rows) -> np.ndarray:
-        made_from = pixels.files.cache_key if isinstance(pixels, Decoded) else pixels
+        made_from = getattr(pixels, "cache_key", pixels)  # an array is its own key
         path = cache_path("features", made_from, self.shape, self.name, self.pretrained)
         label = f"Caching {self.name} features"
         return cached_array(path, len(pixels), lambda rows: self(pixels[rows]), label)

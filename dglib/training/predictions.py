@@ -2,86 +2,52 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from dglib.data.folders import images_below
-from dglib.data.images import ImageFiles, fault, is_image
-from dglib.data.lists import is_list, listed_images
+from dglib.data.preprocessing import Found
 from dglib.errors import DglibError
 from dglib.storage import atomic, spreadsheet_text
-from dglib.training.run import Run
+from dglib.training import checkpoints
+from dglib.training.folder import MARKER
+from dglib.training.run import HISTORY, RESULT, WEIGHTS, Run
 
-Row = tuple[str, Any, float | None]  # input, label, confidence
+_SIGNS_OF_WORK = WEIGHTS, MARKER, "sweep.json"  # a folder with one of these is a run's or a sweep's
+_OUR_FILES = {*_SIGNS_OF_WORK, RESULT, HISTORY, checkpoints.NEWEST, checkpoints.PREVIOUS}
+_OUR_FILES |= {"records.jsonl", ".lock", ".stop"}
 
 
 def write_predictions(run: Run, inputs: Sequence[Path], out: Path) -> list[str]:
-    """Returns the faults of the images that could not be read. Their rows have no label."""
+    """Returns the faults of the examples that could not be read. Their rows have no label."""
     if absent := [path for path in inputs if not path.exists()]:
         raise DglibError(f"{absent[0]} does not exist.")
-    if out.exists() and any(out.samefile(path) for path in inputs):
-        raise DglibError(f"{out} is an input. Choose another --out.")
-    if "columns" in run.result:
-        rows = [row for path in inputs for row in _table_rows(run, path)]
-    elif all(path.suffix.lower() == ".npy" for path in inputs):
-        rows = [row for path in inputs for row in _numbered(run, path, _array(path))]
-    else:
-        rows = list(_image_rows(run, [name for path in inputs for name in _images(path)]))
+    _refuse_overwriting(out, inputs)
+    found = run._preprocessor.find(inputs)
+    _refuse_overwriting(out, (path for each in found for path in each.files))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["input", "label", "confidence"])
-    for name, label, confidence in rows:
-        writer.writerow([spreadsheet_text(name), spreadsheet_text(label), confidence])
+    writer.writerows(map(spreadsheet_text, row) for each in found for row in _rows(run, each))
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic(out) as file:
         file.write(text.getvalue().encode(errors="surrogateescape"))
-    return [fault(Path(name)) for name, _, confidence in rows if confidence is None]
+    return [fault for each in found for fault in each.faults.values()]
 
 
-def _labelled(run: Run, examples: Any) -> list[tuple[Any, float]]:
-    classes = run.result["classes"]
-    return [(classes[p.argmax()], round(float(p.max()), 4)) for p in run.predict_proba(examples)]
+def _refuse_overwriting(out: Path, inputs: Iterable[Path]) -> None:
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
+        raise DglibError(f"{out} is an input. Choose another --out.")
+    real = out.resolve()
+    if real.name.lower() in _OUR_FILES and any(real.with_name(n).exists() for n in _SIGNS_OF_WORK):
+        raise DglibError(f"{out} is part of a run or a sweep. Choose another --out.")
 
 
-def _numbered(run: Run, path: Path, examples: Any) -> list[Row]:
-    return [(f"{path}:{n}", *guess) for n, guess in enumerate(_labelled(run, examples), 1)]
-
-
-def _table_rows(run: Run, path: Path) -> list[Row]:
-    if path.is_dir() or is_image(path.name):
-        raise DglibError(f"This run was trained on a table, and {path} is not one.")
-    return _numbered(run, path, path)
-
-
-def _array(path: Path) -> np.ndarray:
-    try:
-        return np.load(path, allow_pickle=False)
-    except (ValueError, EOFError) as error:
-        raise DglibError(f"Cannot read {path} as an array of numbers: {error}") from None
-
-
-def _images(path: Path) -> list[str]:
-    if path.is_dir():
-        if not (names := images_below(path)):
-            raise DglibError(f"{path} holds no images.")
-        return [str(path / name) for name in names]
-    if is_image(path.name):
-        return [str(path)]
-    if is_list(path):
-        files = listed_images([path])
-        return [str(files.root / name) for name in files.names]
-
-    from dglib.data.tables import manifest_images
-
-    return [str(path.parent / name) for name in manifest_images(path).names]
-
-
-def _image_rows(run: Run, names: list[str]) -> Iterator[Row]:
-    files = ImageFiles(Path(), names)
-    readable = files.contents(np.arange(len(files))) != 0
-    guesses = iter(_labelled(run, files[np.flatnonzero(readable)]) if readable.any() else [])
-    for name, ok in zip(names, readable, strict=True):
-        yield (name, *next(guesses)) if ok else (name, "", None)
+def _rows(run: Run, found: Found) -> Iterator[tuple[str, Any, float | None]]:
+    predictions = iter([] if found.inputs is None else run._predictions(found.inputs))
+    for place, name in enumerate(found.names):
+        if place in found.faults:
+            yield name, "", None
+        else:
+            p = next(predictions)
+            yield name, run.result["classes"][p.argmax()], round(float(p.max()), 4)

@@ -1,5 +1,7 @@
 """`Run`: a finished run, in memory or in its folder."""
 
+import hashlib
+import math
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,24 +12,65 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from dglib.algorithms import Algorithm, head_maker
 from dglib.data.batches import Feed
-from dglib.data.columns import Columns
-from dglib.data.domains import as_inputs
-from dglib.data.images import Decoded, ImageFiles, Rows
+from dglib.data.examples import Rows
+from dglib.data.inputs import restore_preprocessor
+from dglib.data.preprocessing import Preprocessor
 from dglib.errors import DglibError
-from dglib.models import Architecture, Network
-from dglib.storage import atomic, check_format, read_json, write_json
+from dglib.models import Architecture, Network, to_device
+from dglib.storage import atomic, damaged, read_bytes, read_json, write_json
+from dglib.stored import Optional, check_shape, read_stored
+from dglib.tasks import SCALE_SHAPE, stored_scale
 from dglib.training.evaluation import embed
 from dglib.training.export import export
 from dglib.training.frozen import FrozenBackbone
+from dglib.training.plan import Plan
+from dglib.training.scores import Row
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 1
+FORMAT = 2
 RESULT, HISTORY, WEIGHTS = "result.json", "history.json", "model.safetensors"
-_ESSENTIAL = {"algorithm", "architecture", "classes", "config", "input_shape", "val_accuracy"}
 CPU = torch.device("cpu")
+REQUEST_SHAPE = {
+    **dict.fromkeys(("dataset", "algorithm", "preset", "fingerprint"), str),
+    "sources": [str],
+    "target": str | list | None,
+    "classes": list,
+    "seed": int,
+    "preset_values": Optional(dict),
+    "metric": Optional(SCALE_SHAPE),
+    "config": {"backbone": str, "pretrained": bool, "freeze": bool},
+}
+_SCORES = {str: int | float | None}
+_RESULT_SHAPE = REQUEST_SHAPE | {
+    "architecture": {"backbone": str, "input_shape": [int], "classes": int, "head": str},
+    "input_kind": str,
+    "input_shape": [int],
+    "selected_step": int,
+    "val_accuracy": int | float | None,
+    "target_accuracy": int | float | None,
+    "metrics": Optional({"val": _SCORES, "target": Optional(_SCORES)}),
+    "seconds": int | float,
+    "hardware": str,
+}
+
+
+def selected_results(plan: Plan, row: Row, metrics: dict[str, Any]) -> dict[str, Any]:
+    """The part of result.json that says what was asked, and how the selected weights scored."""
+    return {
+        "format": FORMAT,
+        **plan.request(),
+        "selection": "training-domain",
+        "selected_step": row["step"],
+        "val_accuracy": row.get("val_accuracy"),
+        "target_accuracy": row.get("target_accuracy"),
+        "metrics": metrics,
+        "n_target": sum(len(plan.data.rows(name)) for name in plan.targets),
+        **plan.preprocessor.stored(),
+    }
 
 
 @dataclass(eq=False, repr=False)
@@ -35,28 +78,48 @@ class Run:
     """The weights chosen by source validation, and how they scored. Predicts on the CPU."""
 
     result: dict[str, Any]  # what result.json holds
-    _history: list[dict[str, float]]
+    _history: list[Row]
     _weights: dict[str, torch.Tensor] = field(default_factory=dict)
     folder: Path | None = None
+    _algorithm: type[Algorithm] | None = None
 
     @classmethod
-    def open(cls, folder: str | os.PathLike[str]) -> "Run":
-        """Reopen a finished run. Only JSON and safetensors are read: no code is run."""
+    def open(
+        cls, folder: str | os.PathLike[str], *, algorithm: type[Algorithm] | None = None
+    ) -> "Run":
+        """Reopen a finished run. Only JSON and safetensors are read: no code is run.
+
+        So if your own method makes its own head, give its class as `algorithm`.
+        """
         folder = Path(folder).expanduser()
         if not (folder / RESULT).is_file():
             raise DglibError(f"{folder} holds no finished run: it has no {RESULT}.")
-        result = read_json(folder / RESULT)
-        check_format(result, FORMAT, folder / RESULT)
-        if absent := _ESSENTIAL - result.keys():
-            raise DglibError(f"{folder / RESULT} is damaged: it has no {min(absent)!r}.")
-        return cls(result, read_json(folder / HISTORY), folder=folder)
+        result = read_stored(folder / RESULT, FORMAT, _RESULT_SHAPE)
+        if "metrics" not in result:  # format 1 measured accuracy alone
+            pools = ["val"] if result["target"] is None else ["val", "target"]
+            result["metrics"] = {pool: {"accuracy": result[f"{pool}_accuracy"]} for pool in pools}
+            result["metric"] = stored_scale(result).stored()
+        history = read_json(folder / HISTORY)
+        check_shape(history, [_SCORES], folder / HISTORY)
+        return cls(result, history, folder=folder, _algorithm=algorithm)
 
     def _save(self, folder: Path) -> None:
+        weights = safetensors.torch.save(self._weights)
         with atomic(folder / WEIGHTS) as file:
-            file.write(safetensors.torch.save(self._weights))
+            file.write(weights)
+        self.result["weights_sha256"] = hashlib.sha256(weights).hexdigest()
         write_json(folder / HISTORY, self._history)
         write_json(folder / RESULT, self.result)  # last: its presence says that the run is whole
         self.folder = folder
+
+    def _stored_weights(self, path: Path) -> dict[str, torch.Tensor]:
+        contents, expected = read_bytes(path), self.result.get("weights_sha256")  # none in format 1
+        if expected and hashlib.sha256(contents).hexdigest() != expected:
+            raise damaged(path, f"its checksum is not the one in {RESULT}.")
+        try:
+            return safetensors.torch.load(contents)
+        except safetensors.SafetensorError as error:
+            raise damaged(path, error) from None
 
     @property
     def val_accuracy(self) -> float:
@@ -76,30 +139,28 @@ class Run:
     @cached_property
     def network(self) -> Network:
         """The selected network. With a frozen backbone, it is the part above that backbone."""
-        weights = self._weights
-        if not weights and self.folder:
-            try:
-                weights = safetensors.torch.load_file(self.folder / WEIGHTS)
-            except (OSError, safetensors.SafetensorError) as error:
-                raise DglibError(f"Cannot read {self.folder / WEIGHTS}: {error}") from None
+        folder = self.folder or Path()
+        weights = self._weights or self._stored_weights(folder / WEIGHTS)
+        make_head = head_maker(self.result["architecture"]["head"], self._algorithm).make_head
+        try:
+            architecture = Architecture.parse(self.result["architecture"])
+        except (DglibError, TypeError) as error:
+            raise damaged(folder / RESULT, error) from None
         try:
             with torch.random.fork_rng(devices=[]):
-                network = Architecture.parse(self.result["architecture"]).build()
+                network = architecture.build(make_head=make_head)
             network.load_state_dict(weights)
         except (KeyError, TypeError, RuntimeError):
             raise DglibError(f"The weights in {self.folder} do not fit its {RESULT}.") from None
-        return network.eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return to_device(network.eval(), CPU)
 
-    @torch.no_grad()
     def features(self, X: Any) -> torch.Tensor:
         """f(X), for examples like those in training: an array, paths of images, or a table."""
-        x = self._inputs(X)
-        return embed(self.network, Feed(x, np.zeros(len(x), np.int64), CPU), np.arange(len(x)))
+        return self._features(self._preprocessor.transform(X))
 
-    @torch.no_grad()
     def predict_proba(self, X: Any) -> np.ndarray:
         """(examples, classes), in the order of result["classes"]."""
-        return self.network.classifier(self.features(X)).softmax(1).numpy()
+        return self._predictions(self._preprocessor.transform(X))
 
     def predict(self, X: Any) -> np.ndarray:
         """A label for each example, as the labels were given."""
@@ -111,48 +172,42 @@ class Run:
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Save a program that needs only torch. Returns the path of its description."""
-        frozen = [self._backbone.featurizer()] if self.result["config"]["freeze"] else []
-        return export([*frozen, self.network], self.result, Path(path).expanduser())
+        frozen = self._backbone.featurizer() if self.result["config"]["freeze"] else None
+        return export(
+            frozen, self.network, self._preprocessor, self.result, Path(path).expanduser()
+        )
 
-    def _encoded(self, table: Any) -> np.ndarray:
-        from dglib.data.sheets import read_sheet
-        from dglib.data.tables import read_columns
+    @torch.no_grad()
+    def _features(self, x: Rows) -> torch.Tensor:
+        if self.result["config"]["freeze"]:
+            features = np.empty((len(x), *self.network.input_shape), np.float32)
+            for rows in np.array_split(np.arange(len(x)), math.ceil(len(x) / 64)):
+                features[rows] = self._backbone(x[rows])
+            x = features
+        return embed(self.network, Feed(x, np.zeros(len(x), np.int64), CPU), np.arange(len(x)))
 
-        kinds = {column["name"]: column["kind"] for column in self.result["columns"]}
-        if not isinstance(table, Columns):
-            source = Path(table).expanduser() if isinstance(table, str | os.PathLike) else table
-            table = read_columns(read_sheet(source, list(kinds)), kinds)
-        if list(table.kinds.items()) != list(kinds.items()):
-            raise DglibError(f"This run takes the columns {kinds}, not {table.kinds}.")
-        return table.encode(self.result["columns"])
+    @torch.no_grad()
+    def _predictions(self, x: Rows) -> np.ndarray:
+        return self.network.task.predict(self.network.classifier(self._features(x))).numpy()
 
-    def _inputs(self, X: Any) -> Rows:
-        config, shape = self.result["config"], tuple(self.result["input_shape"])
-        if "columns" in self.result:
-            return self._encoded(X)
-        if isinstance(X, str | os.PathLike):
-            X = [X]
-        if isinstance(X, list | tuple) and X and isinstance(X[0], str | os.PathLike):
-            X = ImageFiles(Path(), [os.fspath(path) for path in X])
-        x = Decoded(X, shape[-1]) if isinstance(X, ImageFiles) else as_inputs(X)
-        if x.shape[1:] != shape:
-            raise DglibError(f"This run takes examples of shape {shape}, not {x.shape[1:]}.")
-        if not config["freeze"]:
-            return x
-        features = np.empty((len(x), *self.network.input_shape), np.float32)
-        for rows in np.array_split(np.arange(len(x)), -(-len(x) // 64)):
-            features[rows] = self._backbone(x[rows])
-        return features
+    @cached_property
+    def _preprocessor(self) -> Preprocessor:
+        return restore_preprocessor(self.result, (self.folder or Path()) / RESULT)
 
     @cached_property
     def _backbone(self) -> FrozenBackbone:
-        config, shape = self.result["config"], tuple(self.result["input_shape"])
+        config, shape = self.result["config"], self._preprocessor.shape
         return FrozenBackbone(config["backbone"], config["pretrained"], shape, CPU)
 
     def __repr__(self) -> str:
-        r = self.result
-        text = f"{r['algorithm']} on {r['dataset']}: source validation {self.val_accuracy:.1%}"
-        if self.target_accuracy is not None:
-            names = r["target"] if isinstance(r["target"], str) else ", ".join(r["target"])
-            text += f", target {names} {self.target_accuracy:.1%}"
+        r, scale = self.result, stored_scale(self.result)
+        what = "" if scale.name == "accuracy" else f"{scale.words} on "
+        score = scale.text(r["metrics"]["val"].get(scale.name))
+        text = f"{r['algorithm']} on {r['dataset']}: {what}source validation {score}"
+        if r["target"]:
+            names = (
+                r["target"] if isinstance(r["target"], str) else ", ".join(map(str, r["target"]))
+            )
+            score = scale.text(r["metrics"].get("target", {}).get(scale.name))
+            text += f", target {names} {score}"
         return f"{text} (step {r['selected_step']}, preset {r['preset']}, seed {r['seed']})"

@@ -1,6 +1,7 @@
-"""The state of a run in progress, and the one step that every algorithm and device goes through."""
+"""A run in progress, and the one step that every algorithm and device goes through."""
 
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -10,37 +11,23 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from dglib.algorithms import head_name
 from dglib.data.batches import Batch, Feed, batches
-from dglib.data.columns import Columns
-from dglib.data.images import Decoded, ImageFiles, Rows, pixel_store
+from dglib.data.examples import Rows
 from dglib.errors import DglibError, Diverged
-from dglib.models import OWN_BACKBONES, Architecture, Featurizer, Network
+from dglib.models import Architecture, Featurizer, Network, to_device
+from dglib.models.small import OWN_BACKBONES
 from dglib.seeding import stream
 from dglib.training import devices, evaluation
 from dglib.training.averaging import averager
-from dglib.training.config import Plan
-from dglib.training.frozen import FrozenBackbone
+from dglib.training.inputs import fit_scaling
+from dglib.training.plan import Plan
+from dglib.training.scores import Predictions, Row
+from dglib.training.state import AlgorithmState
 
 READ_EVERY = 50  # steps between reads of the losses: a read makes the host wait for the device
-SCALING_ROWS = 1000  # at most, per source, to fit the input scaling
-
-
-def model_inputs(plan: Plan, device: torch.device) -> Rows:
-    """What the trained network reads: arrays, an encoded table, pixels, or frozen features."""
-    x, config = plan.data.x, plan.config
-    if isinstance(x, Columns):
-        if not (encoded := x.encode(plan.encoding)).size:
-            raise DglibError("No column has a number, or a category that the sources have twice.")
-        return encoded
-    if isinstance(x, ImageFiles):
-        if not (config.freeze or config.stream):
-            return pixel_store(x, config.image_size)
-        x.check()
-    rows = Decoded(x, config.image_size) if isinstance(x, ImageFiles) else x
-    if not config.freeze:
-        return rows
-    return FrozenBackbone(config.backbone, config.pretrained, rows.shape[1:], device).features(rows)
 
 
 def saved_weights(network: Network) -> dict[str, Tensor]:
@@ -68,39 +55,41 @@ class Trainer:
             len(data.classes),
             config.width,
             config.dropout,
-            plan.algorithm.head,
+            head_name(plan.algorithm),
+            task=data.task,
         )
-        network = self.architecture.build(config.pretrained)
+        network = self.architecture.build(config.pretrained, plan.algorithm.make_head)
         if self.architecture.backbone in OWN_BACKBONES:
-            self._fit_scaling(network.featurizer)
-        rng = stream(plan.seed, "algorithm")
+            fit_scaling(network.featurizer, x, self.sources, config.scaling == "feature")
+        rng, head = stream(plan.seed, "algorithm"), type(network.classifier)
         self.algorithm = plan.algorithm(network, plan.hp, len(self.sources), config.steps, rng)
+        if type(network.classifier) is not head:
+            warnings.warn(
+                f"{plan.algorithm.__name__}.setup replaces the classifier, but a finished run "
+                "predicts with the kind that make_head gives. Override make_head instead.",
+                stacklevel=1,
+            )
         second_order = self.algorithm.second_order
         self.precision = precision or devices.pick_precision(config, device, second_order)
         for module in list(self.algorithm.modules()):
             if isinstance(module, Featurizer):
-                module.tune(self.precision, config.compile and not second_order)
-        self.algorithm.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+                module.set_precision(self.precision, config.compile and not second_order)
+        to_device(self.algorithm, device).train()
+        # Fused attention has no second derivative.
+        self._math_attention = second_order and self.architecture.backbone not in OWN_BACKBONES
+        self._state = AlgorithmState(self.algorithm)
         loss = partial(evaluation.validation_loss, network, self.feed, self.sources)
         self.average = averager(config, network.parameters(), loss)
 
         self.step = -self.algorithm.preparation_steps
-        self.history: list[dict[str, float]] = []
-        self.best: dict[str, float] = {}  # the selected row of the history
+        self.seconds = 0.0  # that the steps and evaluations have taken
+        self.history: list[Row] = []
+        self.best: Row = {}  # the selected row of the history
         self.best_weights: dict[str, Tensor] = {}
+        self._best_predictions: Predictions | None = None
         self._unread: list[tuple[int, str, Tensor]] = []
         self._losses: dict[str, list[float]] = defaultdict(list)  # since the last evaluation
         self._batches: Iterator[Batch] | None = None
-
-    def _fit_scaling(self, featurizer: Featurizer) -> None:
-        most = max(2, min(SCALING_ROWS, 5_000_000 // math.prod(self.feed.x.shape[1:])))
-        rows = [rows[:: -(-len(rows) // most)] for rows, _ in self.sources.values()]
-        x = torch.from_numpy(self.feed.x[np.concatenate(rows)]).float()
-        each = self.plan.config.scaling == "feature" and x.ndim == 2
-        mean = x.mean(0 if each else None)
-        std = (x - mean).square_().mean(0 if each else None).sqrt()
-        constant = std <= 1e-6 * mean.abs()
-        featurizer.normalise_by(mean, torch.where(constant, 1.0, std))
 
     def source_batches(self, *purpose: int | str, start: int = 0) -> Iterator[Batch]:
         config, rows = self.plan.config, [rows for rows, _ in self.sources.values()]
@@ -114,11 +103,12 @@ class Trainer:
         """One step. The host does not wait for the device here, but for every READ_EVERY."""
         preparing = self.step < 0
         if self._batches is None or self.step == 0:
-            start = self.step + preparing * self.algorithm.preparation_steps
+            start = self.step + self.algorithm.preparation_steps if preparing else self.step
             self._batches = self.source_batches("prepare" if preparing else "train", start=start)
         self.algorithm.step = self.step
         take = self.algorithm.prepare if preparing else self.algorithm.update
-        losses = take(next(self._batches))
+        with sdpa_kernel(SDPBackend.MATH) if self._math_attention else nullcontext():
+            losses = take(next(self._batches))
         if not isinstance(losses, dict) or any(
             math.prod(np.shape(v)) != 1 for v in losses.values()
         ):
@@ -152,36 +142,40 @@ class Trainer:
             self._score(network)
 
     def _score(self, network: Network) -> None:
-        row = {"step": self.step} | evaluation.scores(
-            network, self.feed, self.sources, self.targets
-        )
-        if math.isnan(row["val_accuracy"]):
+        predictions = evaluation.predict(network, self.feed, self.sources, self.targets)
+        if not predictions.sources_are_finite:
             self._diverged("The network's outputs are NaN", self.step)
+        row: Row = {"step": self.step} | predictions.history_row(self.plan.metric)
         row |= {name: sum(values) / len(values) for name, values in self._losses.items()}
         self._losses.clear()
         self.history.append(row)
-        if not self.best or row["val_accuracy"] > self.best["val_accuracy"]:
+        if not self.best or self._merit(row) > self._merit(self.best):
             self.best, self.best_weights = row, saved_weights(network)
+            self._best_predictions = predictions
 
-    def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
-        """Each optimiser that the algorithm or a module of it holds, alone or in a collection."""
-        found = {}
-        for path, module in self.algorithm.named_modules():
-            for name, held in vars(module).items():
-                items = held.values() if isinstance(held, dict) else held
-                for i, item in enumerate(
-                    items if isinstance(held, list | tuple | dict) else [held]
-                ):
-                    if isinstance(item, torch.optim.Optimizer):
-                        found[f"{path}.{name}.{i}"] = item
-        return found
+    def _merit(self, row: Row) -> float:
+        scale = self.plan.metric.scale
+        value = row[f"val_{scale.name}"]
+        return -math.inf if value is None else scale.sign * value
+
+    def selected_network(self) -> Network:
+        """The network with the selected weights. Training cannot go on after this."""
+        network = self.algorithm.network
+        network.load_state_dict(network.state_dict() | self.best_weights)
+        return network
+
+    def selected_predictions(self) -> Predictions:
+        """They are not checkpointed, so a resumed run may have to compute them again."""
+        splits = self.sources, self.targets
+        return self._best_predictions or evaluation.predict(
+            self.selected_network(), self.feed, *splits
+        )
 
     def state_dict(self) -> dict[str, Any]:
         self.read_losses()
         return {
             "step": self.step,
-            "algorithm": self.algorithm.state_dict(),
-            "optimizers": {name: o.state_dict() for name, o in self._optimizers().items()},
+            **self._state.save(),
             "average": self.average.state_dict() if self.average else None,
             "rng": self.algorithm.rng.bit_generator.state,
             "torch_rng": devices.random_states(self.device),
@@ -192,14 +186,12 @@ class Trainer:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.algorithm.load_state_dict(state["algorithm"])
-        for name, optimizer in self._optimizers().items():
-            optimizer.load_state_dict(state["optimizers"][name])
+        self._state.load(state)
         if self.average:
             self.average.load_state_dict(state["average"])
         self.algorithm.rng.bit_generator.state = state["rng"]
         devices.set_random_states(state["torch_rng"], self.device)
         self.seek(state["step"])
         self.history, self.best = state["history"], state["best"]
-        self.best_weights = state["best_weights"]
+        self.best_weights, self._best_predictions = state["best_weights"], None
         self._losses = defaultdict(list, state["losses"])

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import plotly.graph_objects as go
 
-from dglib.data.digits import deal, embedded_digits, rotate
+from dglib.data.benchmarks.digits import deal, embedded_digits, rotate
 from dglib.data.domains import Domains
 from dglib.training.run import Run
 from dglib.viz import plots

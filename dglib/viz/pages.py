@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
-from dglib.study.formats import html_table
-from dglib.study.tables import Table
+from dglib.reports.formats import html_table
+from dglib.reports.tables import Table
 from dglib.viz.results import accuracy_figure, gain_figure
 
 STYLE = """

@@ -5,8 +5,8 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from dglib.errors import some, unknown
-from dglib.study.study import Study
-from dglib.study.tables import Table, averages, cells, discrepancy
+from dglib.reports.tables import Table, averages, cells, discrepancy
+from dglib.sweeps import Study
 from dglib.viz import plots
 from dglib.viz.explorer import menu
 from dglib.viz.style import text
@@ -35,7 +35,8 @@ def in_words(table: Table) -> str:
     if rows.empty:
         return "There is nothing to compare with ERM."
     clear = rows[rows["p_holm"] < 0.05].itertuples()
-    names = some((f"{row.algorithm} ({row.gain:+.1f})" for row in clear), len(rows))
+    digits = table.scale.decimals
+    names = some((f"{row.algorithm} ({row.gain:+.{digits}f})" for row in clear), len(rows))
     return f"Of {len(rows)} rivals, these differ from ERM after correction: {names or 'none'}."
 
 
@@ -43,16 +44,19 @@ def accuracy_figure(table: Table) -> go.Figure:
     """A panel per target, with each algorithm's mean and standard error."""
     titles = {name: f"target {text(name)}" for name in table.frame["target"].dropna()}
     titles |= {None: AVERAGE} if len(titles) > 1 else {}  # one target is its own average
-    panels = [plots.intervals(t, column(table.frame, d), "accuracy (%)") for d, t in titles.items()]
-    title = "Accuracy on the unseen domain: mean ± standard error over seeds"
+    label, words = text(table.scale.label), text(table.scale.words)
+    panels = [plots.intervals(t, column(table.frame, d), label) for d, t in titles.items()]
+    title = f"{words[0].upper()}{words[1:]} on the unseen domain: mean ± standard error over seeds"
     return plots.beside(title, *panels, gap=0.15 / len(panels), same_rows=True)
 
 
 def gain_figure(table: Table) -> go.Figure:
     rows = table.frame.dropna(subset="gain").itertuples()
     gains = {row.algorithm: (row.gain, row.gain_high - row.gain) for row in rows}
-    title, label = "Gain over ERM, with its 95% interval", "points of average accuracy above ERM"
-    return plots.intervals(title, gains, label, zero=True)
+    unit = "points of " if table.scale.percent else ""
+    side = "above" if table.scale.higher_is_better else "below"
+    label = f"{unit}average {text(table.scale.words)} {side} ERM"
+    return plots.intervals("Gain over ERM, with its 95% interval", gains, label, zero=True)
 
 
 def published_beside_measured(

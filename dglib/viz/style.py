@@ -11,8 +11,8 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from dglib.data.benchmarks import AMAZON, PACS
-from dglib.data.digits import ANGLES
+from dglib.data.benchmarks import amazon, pacs
+from dglib.data.benchmarks.digits import ANGLES
 
 WIDTH = 820  # pixels, of a widget and of a stored picture
 TARGET = "#7f7f7f"
@@ -20,7 +20,8 @@ OTHER = "#CC79A7"
 METHODS = {"erm": "#0072B2", "mldg": "#009E73", "metareg": "#E69F00", "doml": "#D55E00"}
 CYCLE = ["#332288", "#44AA99", "#CC6677", "#999933", "#88CCEE", "#882255"]
 SYMBOLS = ["circle-open", "cross", "square", "diamond-open", "triangle-up", "x", "star"]
-_DOMAINS = [f"{angle}°" for angle in ANGLES], PACS, AMAZON, ["source 1", "source 2", "source 3"]
+_ANGLES = [f"{angle}°" for angle in ANGLES]
+_DOMAINS = _ANGLES, pacs.DOMAINS, amazon.DOMAINS, ["source 1", "source 2", "source 3"]
 _COLOURS = METHODS | {"source": CYCLE[0]}
 _COLOURS |= {name: CYCLE[i] for names in _DOMAINS for i, name in enumerate(names)}
 

@@ -10,13 +10,13 @@ import numpy as np
 import plotly.graph_objects as go
 from PIL import Image
 
-from dglib.data.benchmarks import PACS, image_root
-from dglib.data.catalog import locate
-from dglib.data.images import decode
+from dglib.data.benchmarks import pacs
+from dglib.data.benchmarks.layouts import image_root
+from dglib.data.images.decoding import decode
 from dglib.errors import DglibError
-from dglib.study.claims import CLAIMS, Comparison
-from dglib.study.ledger import Finding
-from dglib.study.views import NAMED
+from dglib.reproduction.claims import CLAIMS, Comparison
+from dglib.reproduction.ledger import Finding
+from dglib.reproduction.views import NAMED
 from dglib.viz import plots
 from dglib.viz.style import CYCLE, TARGET, figure
 
@@ -69,7 +69,7 @@ def confusion_figure(view: dict[str, Any], target: str) -> go.Figure:
 def _strip(names: tuple[str, ...]) -> str | None:
     """The reader's own copies of the images, side by side. None if they are not here."""
     try:
-        root = image_root(locate("pacs"), PACS)
+        root = image_root(pacs.FILES.locate(), pacs.DOMAINS)
         tiles = [decode(root / name, TILE) for name in names] if root else []
     except DglibError:
         return None

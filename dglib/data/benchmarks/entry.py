@@ -1,0 +1,81 @@
+"""What a named data set declares, and where its files are looked for."""
+
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dglib.data.cache import cache_root
+from dglib.data.domains import Domains
+from dglib.errors import DglibError
+
+
+class Remote(NamedTuple):
+    url: str
+    checksum: str  # SHA-256, or "md5:..."
+
+    @property
+    def name(self) -> str:
+        return self.url.rsplit("/", 1)[-1]
+
+
+def remotes(base: str, table: str) -> list[Remote]:
+    """From lines of a path below `base` and a checksum."""
+    return [Remote(base + path, sum_) for path, sum_ in map(str.split, table.strip().splitlines())]
+
+
+def download_root() -> Path:
+    return cache_root() / "data"
+
+
+@dataclass(frozen=True)
+class Files:
+    """A data set as it is published."""
+
+    name: str  # for `dglib download`, and of the folder that it makes
+    remotes: Sequence[Remote]
+    terms: str
+    unpack: Callable[[Path, Path], object] = shutil.copy  # a fetched file, into that folder
+    other_folders: tuple[str, ...] = ()  # further names of users' copies, in lower case
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        return self.name, *self.other_folders
+
+    @property
+    def replace_advice(self) -> str:
+        return f"Complete that copy, or move it away and run: dglib download {self.name}"
+
+    def locate(self) -> Path:
+        """Its folder, in any letter case: under DGLIB_DATA, or else downloaded."""
+        roots = [download_root()]
+        if chosen := os.environ.get("DGLIB_DATA"):
+            roots.insert(0, Path(chosen).expanduser())
+        for root in filter(Path.is_dir, roots):
+            for folder in sorted(root.iterdir()):
+                if folder.name.lower() in self.folders and folder.is_dir():
+                    return folder
+        raise DglibError(
+            f"{self.name} is not in {' or '.join(map(str, roots))}. "
+            f"Set DGLIB_DATA to the folder above your copy, or run: dglib download {self.name}"
+        )
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """`read` gives the examples and their splits. It is handed the folder of `files`, if any."""
+
+    name: str
+    read: Callable[..., Domains]
+    files: Files | None = None
+    options: tuple[str, ...] = ()  # the keywords of `load` that `read` takes
+    preset_values: dict[str, dict[str, Any]] = field(default_factory=dict)  # by preset, or "all"
+    # Whether a folder with the name of its files, given by its path, has its layout too.
+    recognises: Callable[[Path], object] = lambda folder: False
+
+    def load(self, folder: Path | None = None, **options: Any) -> Domains:
+        data = self.read(*([folder or self.files.locate()] if self.files else []), **options)
+        data.name, data.preset_values = self.name, self.preset_values
+        return data

@@ -1,0 +1,24 @@
+"""The kinds of input. A new kind is an `Examples`, a `Preprocessor`, and a place in this list."""
+
+from pathlib import Path
+from typing import Any
+
+from dglib.data.arrays.preprocessor import ArrayPreprocessor
+from dglib.data.images.preprocessor import ImagePreprocessor
+from dglib.data.preprocessing import Preprocessor
+from dglib.data.tables.preprocessor import TablePreprocessor
+from dglib.storage import damaged
+from dglib.stored import check_shape
+
+PREPROCESSORS: dict[str, type[Preprocessor]] = {
+    each.kind: each for each in (ArrayPreprocessor, ImagePreprocessor, TablePreprocessor)
+}
+
+
+def restore_preprocessor(result: dict[str, Any], path: Path) -> Preprocessor:
+    """From what `Preprocessor.stored` put into the result at `path`."""
+    kind = "arrays" if result["input_kind"] == "words" else result["input_kind"]  # in format 1
+    if kind not in PREPROCESSORS:
+        raise damaged(path, f"{kind!r} is no kind of input.")
+    check_shape(result, PREPROCESSORS[kind].fitted_shape, path)
+    return PREPROCESSORS[kind].restore(result)

@@ -1,0 +1,1 @@
+"""Tables: their files, their cells and their columns."""

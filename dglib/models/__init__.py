@@ -1,0 +1,7 @@
+"""Networks: a featurizer f and a classifier g, with the prediction g(f(x))."""
+
+from dglib.models.architecture import Architecture
+from dglib.models.featurizer import Featurizer, to_device
+from dglib.models.network import Network
+
+__all__ = ["Architecture", "Featurizer", "Network", "to_device"]

@@ -1,0 +1,117 @@
+"""The featurizer, which keeps precision, compilation and memory layout from the algorithms."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from dglib.models.precision import DTYPES, LossScale, ScaleGradient, UnscaleWeights
+
+Edit = Callable[[Tensor], Tensor]
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def image_layout(device: torch.device) -> torch.memory_format:
+    """channels_last is faster, but gives wrong results on MPS (pytorch#175189)."""
+    return torch.channels_last if device.type in ("cpu", "cuda") else torch.contiguous_format
+
+
+def to_device(module: Module, device: torch.device) -> Module:
+    return module.to(device, memory_format=image_layout(device))  # type: ignore[call-overload]
+
+
+class Featurizer(nn.Module):
+    """Raw inputs to fp32 features: normalisation, a body, and dropout."""
+
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(
+        self, body: nn.Module, width: int, middle: str, stats: tuple[int, ...], dropout: float
+    ) -> None:
+        super().__init__()
+        self.body = body
+        self.width = width
+        self.middle = middle  # the layer whose output `edit` is handed
+        self.dropout = nn.Dropout(dropout)
+        self.register_buffer("shift", torch.zeros(stats))
+        self.register_buffer("scale", torch.ones(stats))
+        self.precision = "fp32"
+        self.compiled = False
+        self.loss_scale: LossScale | None = None
+        self.train()
+
+    def normalise_by(self, mean: Tensor, std: Tensor) -> None:
+        self.scale.copy_(1 / std)
+        self.shift.copy_(-mean / std)
+
+    def set_precision(self, precision: str, compiled: bool) -> None:
+        self.precision, self.compiled = precision, compiled
+        self.loss_scale = LossScale() if precision == "fp16" else None
+
+    def train(self, mode: bool = True) -> Self:
+        """Batch-norm statistics stay frozen: a batch of mixed domains would blur them."""
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+        return self
+
+    def forward(self, x: Tensor, edit: Edit | None = None) -> Tensor:
+        """(n, ...) to (n, width). `edit` may replace the activations halfway through."""
+        if self.loss_scale is not None and self.training:
+            features = self._scaled(x, edit, self.loss_scale)
+        elif self.compiled and self.training and edit is None:
+            features = _compiled_run()(self, x)
+        else:
+            features = self._run(x, edit)
+        return self.dropout(features)
+
+    def _run(
+        self, x: Tensor, edit: Edit | None = None, weights: dict[str, Tensor] | None = None
+    ) -> Tensor:
+        x = torch.addcmul(self.shift, x.to(self.scale.dtype), self.scale)
+        if x.ndim == 4:
+            x = x.contiguous(memory_format=image_layout(x.device))
+        hook = self._hook(edit) if edit else None
+        try:
+            if self.precision == "fp32":
+                return self.body(x)
+            with torch.autocast(x.device.type, DTYPES[self.precision]):
+                if weights is None:
+                    return self.body(x).float()
+                return torch.func.functional_call(self.body, weights, x).float()
+        finally:
+            if hook:
+                hook.remove()
+
+    def _hook(self, edit: Edit) -> torch.utils.hooks.RemovableHandle:
+        def in_full_precision(_: nn.Module, __: Any, output: Tensor) -> Tensor:
+            with torch.autocast(output.device.type, enabled=False):
+                return edit(output.to(self.scale.dtype)).to(output.dtype)
+
+        return self.body.get_submodule(self.middle).register_forward_hook(in_full_precision)
+
+    def _scaled(self, x: Tensor, edit: Edit | None, loss_scale: LossScale) -> Tensor:
+        scale = loss_scale.scale.clone()
+        names, weights = zip(*self.body.named_parameters(), strict=True)
+        views = UnscaleWeights.apply(loss_scale, scale, *weights)
+
+        def unscaled_edit(hidden: Tensor) -> Tensor:
+            assert edit is not None
+            return ScaleGradient.apply(edit(ScaleGradient.apply(hidden, scale)), 1 / scale)
+
+        features = self._run(x, edit and unscaled_edit, dict(zip(names, views, strict=True)))
+        return ScaleGradient.apply(features, scale)
+
+
+@cache
+def _compiled_run() -> Callable[[Featurizer, Tensor], Tensor]:
+    """Compiled as a function of the featurizer, so that its copies share the kernels.
+
+    The batch size is compiled as a variable once it has changed. torch gives up after eight fixed
+    sizes, and DOML's episodes can have more.
+    """
+    return torch.compile(Featurizer._run)

@@ -1,0 +1,64 @@
+"""Progress on stderr: a bar for someone who watches, and a line now and then for a log."""
+
+import sys
+import time
+from typing import Self
+
+from tqdm.auto import tqdm
+
+FIRST_LINE, LONGEST_SILENCE = 10, 300  # seconds; between the two, lines get rarer as time passes
+
+
+def _watched() -> bool:
+    return sys.stderr.isatty() or "ipykernel" in sys.modules
+
+
+class Progress:
+    """`bar=False` gives lines even on a terminal, for work that runs beneath another's bar."""
+
+    def __init__(
+        self,
+        label: str,
+        unit: str,
+        total: int,
+        done: int = 0,
+        *,
+        shown: bool = True,
+        bar: bool = True,
+        delay: float = 0,
+    ) -> None:
+        self.label, self.unit, self.total, self.done, self.remark = label, unit, total, done, ""
+        self._done_before, self._started, self._next_line = done, time.monotonic(), FIRST_LINE
+        drawn = shown and bar and _watched()
+        self._lines = shown and not drawn
+        counts = {"total": total, "initial": done, "unit": unit, "smoothing": 0.02}
+        self._bar = tqdm(desc=label, leave=False, delay=delay, **counts) if drawn else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def describe(self, remark: str) -> None:
+        self.remark = remark
+        if self._bar is not None:
+            self._bar.set_postfix_str(remark)
+
+    def advance(self, count: int = 1) -> None:
+        self.done += count
+        if self._bar is not None:
+            self._bar.update(count)
+        elif self._lines and (seconds := time.monotonic() - self._started) >= self._next_line:
+            self._next_line += min(max(FIRST_LINE, int(seconds / 4)), LONGEST_SILENCE)
+            self._next_line = max(self._next_line, int(seconds) + FIRST_LINE)
+            self._write_line(seconds)
+
+    def _write_line(self, seconds: float) -> None:
+        left = seconds * (self.total - self.done) / (self.done - self._done_before)
+        parts = [f"{self.unit} {self.done:,} of {self.total:,}", self.remark]
+        parts.append(f"{tqdm.format_interval(left)} left")
+        erase_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
+        line = f"{erase_bar}{self.label}: {', '.join(filter(None, parts))}\n"
+        print(line, end="", file=sys.stderr, flush=True)  # one write, since workers share stderr

@@ -1,0 +1,1 @@
+"""A study as tables, in each format."""

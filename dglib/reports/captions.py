@@ -1,0 +1,69 @@
+"""The words that go with a table."""
+
+from collections import Counter
+
+import pandas as pd
+
+from dglib.study.results import Results
+from dglib.study.selection import CAPTIONS
+
+_NOT_SETTINGS = "measure_discrepancy", "metric"  # they say what is measured
+
+
+def what_was_trained(study: Results) -> str:
+    about = study.about
+    if "source" in about:
+        return f"run by {about['source']}"
+    models = {
+        f"{s['backbone']}"
+        + (" frozen" if s["freeze"] else " fine-tuned" if s["pretrained"] else " from scratch")
+        for s in about["algorithms"].values()
+    }
+    trials = study._budget["trials"]
+    budget = f"{trials} trials per repetition" if trials > 1 else "no tuning"
+    overrides = (item for each in about.get("overrides", {}).values() for item in each.items())
+    changed = sorted({f"{k}={v}" for k, v in overrides if k not in _NOT_SETTINGS})
+    machines = sorted({record.hardware for record in study._records.values()} - {""})
+    parts = [f"preset {about['preset']}", *sorted(models), f"{about['split']} splits", budget]
+    if changed:
+        parts.append("with " + ", ".join(changed))
+    return "; ".join(parts + machines)
+
+
+def caption(study: Results, selection: str) -> str:
+    measured = f"Measured target {study._scale.label} on {study.about['dataset']}"
+    return f"{measured}, {CAPTIONS[selection]}; {what_was_trained(study)}."
+
+
+def notes(study: Results, frame: pd.DataFrame, imported: bool) -> list[str]:
+    notes = ["Cells are mean ± standard error (n repetitions). One repetition has no error."]
+    if imported:
+        notes.append("As in DomainBed's tables, the variance behind ± divides by n, not n - 1.")
+    if frame["gain"].notna().any():
+        notes.append(
+            "Gain is the average's difference from ERM, paired by repetition, with its 95% "
+            "interval. Holm p is two-sided and corrected over the rows. Mann-Whitney p is "
+            "one-sided and uncorrected."
+        )
+        if not study._scale.higher_is_better:
+            notes.append(f"A lower {study._scale.words} is better, so a gain is a fall.")
+    notes.append("Cost is the median run's seconds, and its millions of featurizer passes.")
+    if any(settings.get("ensemble") for settings in study.about["algorithms"].values()):
+        notes.append(
+            "An ensemble averages the logits of a repetition's trials, and costs them all."
+        )
+    if study.about.get("preset") == "smoke":
+        notes.append("The smoke preset tests plumbing: its accuracies mean nothing.")
+    if frame[["missing_runs", "nan_runs", "failed_runs"]].to_numpy().any():
+        notes.append("A marked cell chooses among fewer runs. A row with a gap has no average.")
+    if beyond := len(study._records) - len(study._within_budget()):
+        notes.append(
+            f"{beyond:,} run(s) of a larger sweep that was not finished are left out. "
+            "They count again if that sweep is asked for."
+        )
+    curves = (curve for run in study._records.values() for curve in run.test.values())
+    if any(None in curve for curve in curves):
+        notes.append(f"The {study._scale.words} is undefined on some targets, which leaves gaps.")
+    errors = Counter((r.algorithm, r.error) for r in study._records.values() if r.error)
+    notes += [f"{name}, {count} run(s): {error}" for (name, error), count in errors.most_common(5)]
+    return notes

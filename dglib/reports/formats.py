@@ -1,0 +1,159 @@
+"""Tables as Markdown, CSV, LaTeX and HTML. Users' names stay text in each."""
+
+import html
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from dglib.errors import unknown
+from dglib.storage import spreadsheet_text
+from dglib.tasks import ACCURACY, Scale
+
+COLUMNS = [
+    *("algorithm", "target", "mean", "se", "n", "missing_runs", "nan_runs", "failed_runs"),
+    *("gain", "gain_low", "gain_high", "p_holm", "p_mann_whitney", "seconds", "passes"),
+]
+GAP = "–"
+
+
+@dataclass(frozen=True, repr=False)
+class Contents:
+    """`frame` has a row per algorithm and target. An average's target is missing."""
+
+    frame: pd.DataFrame  # in percent, if the metric is printed so
+    caption: str
+    notes: list[str]
+    scale: Scale = ACCURACY
+
+
+def number(value: float, spec: str) -> str:
+    return GAP if math.isnan(value) else format(value, spec)
+
+
+def _cell(row: Any, digits: str) -> str:
+    error = "" if math.isnan(row.se) else f" ± {row.se:{digits}}"
+    counts = (row.missing_runs, "missing"), (row.nan_runs, "NaN"), (row.failed_runs, "failed")
+    marks = "".join(f"; {count} {what}" for count, what in counts if count)
+    return f"{number(row.mean, digits)}{error} (n={row.n}{marks})"
+
+
+def _grid(table: Contents) -> list[list[str]]:
+    """The header and the rows, as plain text."""
+    compared = table.frame["gain"].notna().any()
+    targets = list(table.frame["target"].dropna().unique())
+    tests = ["Gain over ERM", "Holm p", "Mann-Whitney p"] if compared else []
+    shown = [*targets, "Average"] if len(targets) > 1 else targets
+    digits = f".{table.scale.decimals}f"
+    grid = [["Algorithm", *shown, *tests, "Cost"]]
+    for algorithm, frame in table.frame.groupby("algorithm", sort=False):
+        rows: list[Any] = list(frame.itertuples())
+        line = [str(algorithm), *(_cell(row, digits) for row in rows[: len(shown)])]
+        last = rows[-1]
+        if compared:
+            span = f" [{last.gain_low:+z{digits}}, {last.gain_high:+z{digits}}]"
+            gain = number(last.gain, f"+z{digits}")
+            line.append(gain if math.isnan(last.gain_low) else gain + span)
+            line += [number(last.p_holm, ".3f"), number(last.p_mann_whitney, ".3f")]
+        passes = "" if math.isnan(last.passes) else f", {last.passes:.2g} M"
+        grid.append([*line, f"{number(last.seconds, '.1f')} s{passes}"])
+    return grid
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_<>&|\[\]$~#])", r"\\\1", " ".join(text.splitlines()))
+
+
+def markdown_grid(grid: Sequence[Sequence[str]]) -> str:
+    """Cells that are Markdown already, padded so that the table reads well in a terminal too."""
+    widths = [max(3, *map(len, column)) for column in zip(*grid, strict=True)]
+    rows = [grid[0], ["-" * width for width in widths], *grid[1:]]
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
+def _markdown(tables: Sequence[Contents]) -> str:
+    parts = []
+    for table in tables:
+        plain = len(table.frame["target"].dropna().unique()) + 1  # later columns hold no names
+        grid = [[*map(markdown_text, row[:plain]), *row[plain:]] for row in _grid(table)]
+        notes = "\n".join(f"- {markdown_text(note)}" for note in table.notes)
+        parts += [markdown_text(table.caption), markdown_grid(grid), notes]
+    return "\n\n".join(parts) + "\n"
+
+
+def _csv(tables: Sequence[Contents]) -> str:
+    frame = pd.concat([table.frame.assign(caption=table.caption) for table in tables])
+    frame["target"] = frame["target"].fillna("Average")
+    for column in ("algorithm", "target"):
+        frame[column] = frame[column].map(spreadsheet_text)
+    return frame.to_csv(index=False, float_format="%.6g", lineterminator="\n")
+
+
+_LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a row's \\ these two would be read as its options
+    "*": "{*}",
+    "±": r"$\pm$",
+    GAP: "--",
+    "\n": " ",
+}
+
+
+def _latex(tables: Sequence[Contents]) -> str:
+    escapes = str.maketrans(_LATEX)
+    lines = [r"% Needs \usepackage{booktabs,graphicx}"]
+    for table in tables:
+        grid = _grid(table)
+        header, *rows = (" & ".join(c.translate(escapes) for c in row) + r" \\" for row in grid)
+        lines += [
+            r"\begin{table}",
+            rf"\caption{{{' '.join([table.caption, *table.notes]).translate(escapes)}}}",
+            r"\resizebox{\linewidth}{!}{",
+            rf"\begin{{tabular}}{{l{'c' * (len(grid[0]) - 1)}}}",
+            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+            r"\end{tabular}}",
+            r"\end{table}",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def html_table(table: Contents) -> str:
+    header, *rows = _grid(table)
+
+    def line(cells: list[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(c)}</{tag}>" for c in cells) + "</tr>"
+
+    body = "\n".join(line(row, "td") for row in rows)
+    notes = "".join(f"<li>{html.escape(note)}</li>" for note in table.notes)
+    return (  # the classes keep MathJax away from a $ in a name
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(table.caption)}</p>\n'
+        '<style>table.dglib td { white-space: nowrap }</style><table class="dglib">'
+        f"<thead>{line(header, 'th')}</thead>\n<tbody>{body}</tbody></table>\n"
+        f"<small><ul>{notes}</ul></small></div>"
+    )
+
+
+def _plain_html(tables: Sequence[Contents]) -> str:
+    return "\n".join(map(html_table, tables)) + "\n"
+
+
+FORMATS: dict[str, Callable[[Sequence[Contents]], str]] = {
+    "md": _markdown,
+    "csv": _csv,
+    "latex": _latex,
+    "html": _plain_html,
+}
+
+
+def render(tables: Sequence[Contents], format: str) -> str:
+    if format.lower() not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    return FORMATS[format.lower()](tables)

@@ -1,0 +1,177 @@
+"""From a study and a selection rule to the numbers of a table."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from statistics import fmean, median
+from typing import Any
+
+import pandas as pd
+
+from dglib.errors import DglibError
+from dglib.reports import captions, formats
+from dglib.study import statistics
+from dglib.study.grids import planned, with_one_more
+from dglib.study.records import Key
+from dglib.study.results import Results
+from dglib.study.selection import Choice
+
+Measure = Callable[[Choice, str], float | None]  # of a selected run, for one target domain
+BySeed = dict[int, float]
+
+
+class Table(formats.Contents):
+    def render(self, format: str = "md") -> str:
+        """As md, csv, latex or html. `dglib report` adds plots to the last."""
+        return formats.render([self], format)
+
+    def _repr_html_(self) -> str:
+        return formats.html_table(self)
+
+    def __repr__(self) -> str:
+        return self.render("md")
+
+
+def discrepancy(kind: str) -> Measure:
+    return lambda choice, _: choice.record.discrepancy[kind]
+
+
+def metric(study: Results) -> Measure:
+    """The sweep's own, in the unit of a table."""
+    scale = study._scale
+
+    def measure(choice: Choice, domain: str) -> float | None:
+        value = choice.values[domain]
+        return None if value is None else scale.shown(value)
+
+    return measure
+
+
+def cells(study: Results, selection: str, measure: Measure) -> dict[str, dict[str, BySeed]]:
+    """algorithm -> target domain -> repetition -> value."""
+    choices, targets = study._choices(selection), study._targets
+
+    def cell(by_seed: dict[int, Choice], domain: str) -> BySeed:
+        values = {seed: measure(choice, domain) for seed, choice in by_seed.items()}
+        return {seed: value for seed, value in values.items() if value is not None}
+
+    return {
+        algorithm: {
+            domain: cell(choices.get((algorithm, target), {}), domain)
+            for target in targets
+            for domain in target
+        }
+        for algorithm in study._budget["algorithms"]
+    }
+
+
+def averages(row: dict[str, BySeed]) -> BySeed:
+    """Each repetition's mean over the targets. A row with a gap has no average."""
+    seeds = {frozenset(by_seed) for by_seed in row.values()}
+    if len(seeds) > 1:
+        return {}
+    return {seed: fmean(by_seed[seed] for by_seed in row.values()) for seed in sorted(*seeds)}
+
+
+def repetitions(study: Results, target: str | None = None) -> dict[str, list[float]]:
+    """Each algorithm's result in each repetition, on one target or on average."""
+    found = cells(study, "training-domain", metric(study)).items()
+    return {name: [*(row[target] if target else averages(row)).values()] for name, row in found}
+
+
+def trials(study: Results, selection: str) -> pd.DataFrame:
+    """A row per run and target: the score that a rule gives the run, and its result there."""
+    scale, measure = study._scale, metric(study)
+    rows = [
+        (key.algorithm, domain, key.seed, key.trial, scale.sign * c.merit, measure(c, domain))
+        for key, c in study._scored(selection).items()
+        for domain in key.held_out
+    ]
+    return pd.DataFrame(rows, columns=["algorithm", "target", "seed", "trial", "score", scale.name])
+
+
+def tabulate(study: Results, selection: str) -> Table:
+    values = cells(study, selection, metric(study))
+    has_extra_runs = any(grid["leave_one_out"] for grid in study.about["grids"])
+    if selection == "leave-one-domain-out" and not has_extra_runs:
+        raise DglibError(
+            "That rule needs runs that leave out a source too. "
+            "Repeat the sweep with --leave-one-out (leave_one_out=True) to add them."
+        )
+    if selection == "oracle" and any(len(target) > 1 for target in study._targets):
+        raise DglibError("The oracle rule needs targets of one domain each.")
+    imported = study.about.get("source") == "DomainBed"
+    needed = _needed(study, selection)
+    rows: list[dict[str, Any]] = []
+    for algorithm, row in values.items():
+        for domain, by_seed in [*row.items(), (None, averages(row))]:
+            keys = set().union(
+                *(needed[algorithm, d] for d in (row if domain is None else [domain]))
+            )
+            numbers = list(by_seed.values())
+            summary = {
+                "mean": fmean(numbers) if numbers else math.nan,
+                "se": statistics.standard_error(numbers, ddof=0 if imported else 1),
+                "n": len(numbers),
+            }
+            rows.append({"algorithm": algorithm, "target": domain} | summary | _runs(study, keys))
+    means = {algorithm: averages(row) for algorithm, row in values.items()}
+    against = _against_erm(means, study._scale.sign)
+    rows = [
+        row | against.get(row["algorithm"], {}) if row["target"] is None else row for row in rows
+    ]
+    frame = pd.DataFrame(rows).reindex(columns=formats.COLUMNS)
+    words = captions.caption(study, selection), captions.notes(study, frame, imported)
+    return Table(frame, *words, study._scale)
+
+
+def _needed(study: Results, selection: str) -> dict[tuple[str, str], set[Key]]:
+    """The runs behind each cell. Every row is held to the largest budget that any was given."""
+    domains, budget = study.about["domains"], study._budget
+    needed: dict[tuple[str, str], set[Key]] = defaultdict(set)
+    for key in planned(budget, domains):
+        last = key.trial == budget["trials"] - 1
+        if study.about["algorithms"][key.algorithm].get("ensemble") and not last:
+            continue  # an ensemble is one run, filed under the last of its trials
+        keys = {key}
+        if selection == "leave-one-domain-out":
+            extras = with_one_more(key.held_out, domains).values()
+            keys |= {key._replace(held_out=held_out) for held_out in extras}
+        for domain in key.held_out:
+            needed[key.algorithm, domain] |= keys
+    return needed
+
+
+def _runs(study: Results, keys: set[Key]) -> dict[str, Any]:
+    found = [study._records[key] for key in sorted(keys) if key in study._records]
+    status = Counter(record.status for record in found)
+    summary: dict[str, Any] = {
+        "missing_runs": len(keys) - len(found) + status["unfinished"],
+        "nan_runs": status["diverged"],
+        "failed_runs": status["failed"],
+    }
+    for cost in ("seconds", "passes"):
+        known = [value for record in found if (value := getattr(record, cost)) is not None]
+        summary[cost] = median(known) if known else math.nan
+    return summary
+
+
+def _against_erm(means: dict[str, BySeed], sign: int) -> dict[str, dict[str, float]]:
+    """A gain is positive when it is better, whichever way the metric points."""
+    means = {name: {seed: sign * v for seed, v in row.items()} for name, row in means.items()}
+    erm = next((by_seed for name, by_seed in means.items() if name.lower() == "erm"), None)
+    if erm is None:
+        return {}
+    others = {name: by_seed for name, by_seed in means.items() if by_seed is not erm}
+    gains = {name: statistics.interval(statistics.paired(a, erm)) for name, a in others.items()}
+    adjusted = statistics.holm([gain.p for gain in gains.values()])
+    return {
+        name: {
+            "gain": gain.mean,
+            "gain_low": gain.low,
+            "gain_high": gain.high,
+            "p_holm": p,
+            "p_mann_whitney": statistics.mann_whitney([*others[name].values()], [*erm.values()]),
+        }
+        for (name, gain), p in zip(gains.items(), adjusted, strict=True)
+    }

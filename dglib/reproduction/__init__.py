@@ -1,0 +1,1 @@
+"""The two papers: their experiments, published figures and claims, and the verdicts."""

@@ -1,0 +1,131 @@
+"""The papers' ten claims, each as comparisons that the records can settle."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dglib.reproduction import experiments as e
+from dglib.study import statistics
+
+MARGIN = 0.3  # points: the smallest difference that MetaReg's supplement counts as a gain
+
+
+class Comparison(NamedTuple):
+    """`a` - `b` on one experiment's averages. The claim needs it above 0, or below `under`."""
+
+    experiment: str
+    a: str
+    b: str
+    quantity: str = "accuracy"  # or a discrepancy: "sources" or "target"
+    under: float | None = None
+    domain: str | None = None  # one target, instead of the average
+
+
+@dataclass(frozen=True)
+class Claim:
+    statement: str
+    published: str
+    comparisons: list[Comparison] = field(default_factory=list)
+    remarks: Callable[[str], str] = lambda preset: ""
+
+    @property
+    def experiments(self) -> list[str]:
+        return list(dict.fromkeys(c.experiment for c in self.comparisons)) or ["hull"]
+
+
+def verdict(margins: list[list[float]]) -> str:
+    """Each list is one comparison's repetitions, signed so that the claim needs them above 0.
+
+    Support needs every comparison to pass, which takes no correction. Contradiction needs only
+    one to fail, and so is corrected for their number.
+    """
+    found = [statistics.interval(values) for values in margins]
+    if all(i.mean > 0 and i.p < 0.05 for i in found):
+        return "supported"
+    corrected = statistics.holm([i.p for i in found])
+    if any(i.mean < 0 and p < 0.05 for i, p in zip(found, corrected, strict=True)):
+        return "contradicted"
+    return "inconclusive"
+
+
+def _doml_beats_all(experiment: str) -> list[Comparison]:
+    return [Comparison(experiment, "doml", rival) for rival in ["erm", *e.BASELINES]]
+
+
+def _set_size_remarks(preset: str) -> str:
+    stand_in = "" if preset == "paper" else "RotatedMNIST's five sources stand in for DomainNet's. "
+    return stand_in + (
+        "The verdict is on accuracy at equal steps. The three sets hold 5, 25 and 55 episodes, so "
+        "a step that visits every episode costs more with each. dglib draws one episode per step, "
+        "and then smaller sets make the mean step cheaper: the report gives the seconds."
+    )
+
+
+CLAIMS = {
+    1: Claim(
+        "DOML beats ERM and ten other baselines on PACS",
+        "86.8, against 85.5 for ERM and 86.3 for the best baseline (DOML, Tables 2 and 5)",
+        _doml_beats_all("pacs"),
+    ),
+    2: Claim(
+        "DOML beats ERM and ten other baselines on DomainNet",
+        "44.2, against 40.9 for ERM and 41.5 for the best baseline (DOML, Tables 2 and 6)",
+        _doml_beats_all("domainnet"),
+    ),
+    3: Claim(
+        "Discrepancy is the best inner and outer objective, and no outer loop is the worst",
+        "disc/disc 86.8, the other pairs 84.7 to 85.9, no outer loop 83.7 (DOML, Table 3)",
+        [Comparison("ablations", "doml", other) for other in e.ABLATIONS]
+        + [Comparison("ablations", other, e.INVARIANT) for other in e.ABLATIONS[1:]],
+    ),
+    4: Claim(
+        "DOML and invariant learning lower the discrepancy between sources",
+        "a plot, in which both lie below ERM (DOML, Figure 3a)",
+        [Comparison("ablations", "erm", other, "sources") for other in ("doml", e.INVARIANT)],
+    ),
+    5: Claim(
+        "DOML lowers the discrepancy to the target the most",
+        "plots, in which DOML lies below ERM and invariant learning (DOML, Figures 3b and 4)",
+        [Comparison("ablations", other, "doml", "target") for other in ("erm", e.INVARIANT)],
+    ),
+    6: Claim(
+        "More sizes of meta-source set help, and cost more",
+        "a plot on DomainNet, rising from {4} to {4, 3} to {4, 3, 2} (DOML, Figure 5)",
+        [Comparison("set-sizes", e.SET_SIZES[i + 1], e.SET_SIZES[i]) for i in range(2)],
+        _set_size_remarks,
+    ),
+    7: Claim(
+        "The target's distance to the sources' convex hull is at most the outer plus the inner "
+        "objective",
+        "a proof, with no figure (DOML, Corollary 1)",
+        remarks=lambda _: (
+            "Checked on DOML's features for PACS with the closed-form discrepancy, self-pairs "
+            "kept, which is an exact pseudo-metric. The outer term alone already bounds the "
+            "distance, because every source lies in the hull."
+        ),
+    ),
+    8: Claim(
+        "MetaReg helps inside the sources' range of angles, and not outside it",
+        "from 95.9 to 96.7 at 20°, and from 57.3 to 56.8 at 60° (MetaReg supplement, Table 2)",
+        [
+            Comparison("metareg-digits", e.WHOLE_NETWORK, "erm", domain="20"),
+            Comparison("metareg-digits", e.WHOLE_NETWORK, "erm", under=MARGIN, domain="60"),
+        ],
+        lambda _: "The sources are 0°, 10° and 30°. The report also has a tuned plain L1 penalty.",
+    ),
+    9: Claim(
+        "Unrolling helps up to 3 steps, then levels off",
+        "83.41, 83.57, 83.71, 83.66 and 83.72 for 1 to 5 steps (MetaReg supplement, Table 1)",
+        [Comparison("metareg-pacs", e.UNROLLED[3], e.UNROLLED[1])]
+        + [Comparison("metareg-pacs", e.UNROLLED[k], e.UNROLLED[3], under=MARGIN) for k in (4, 5)],
+        lambda _: "The supplement does not name that table's data set. PACS is used here.",
+    ),
+    10: Claim(
+        "All-but-one training gains nothing on PACS and sentiment",
+        "a sentence, with no figure (MetaReg supplement)",
+        [
+            Comparison(experiment, e.ALL_BUT_ONE, e.UNROLLED[3], under=MARGIN)
+            for experiment in ("metareg-pacs", "metareg-amazon")
+        ],
+    ),
+}

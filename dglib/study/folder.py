@@ -1,0 +1,68 @@
+"""Adding a request to a sweep's folder. What the folder says already must stay true."""
+
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from dglib.errors import DglibError
+from dglib.stored import refuse_another, refuse_other_data
+from dglib.study import description, grids, records
+from dglib.study.records import Key, Record
+from dglib.study.request import Request
+from dglib.tasks import stored_scale
+from dglib.training import devices
+from dglib.training.config import OPERATIONAL, identifying
+from dglib.training.run import RESULT
+
+
+def earlier_work(out: Path) -> tuple[dict[str, Any] | None, dict[Key, Record]]:
+    """The description and the records. If no run got anywhere, corrected data may start anew."""
+    about, done = description.read(out), records.read(out)
+    saved = any(out.glob("runs/*/checkpoint*.pt")) or any(out.glob(f"runs/*/{RESULT}"))
+    if saved or any(run.status != "failed" for run in done.values()):
+        return about, done
+    return None, {}
+
+
+def describe(
+    request: Request, earlier: dict[str, Any] | None, done: dict[Key, Record]
+) -> dict[str, Any]:
+    """sweep.json with this request added."""
+    data, asked = request.data, next(iter(request.plans.values())).request()
+    identity = {key: asked[key] for key in ("dataset", "preset", "split")}
+    identity |= {"domains": data.domains, "metric": request.scale.name}
+    about = earlier or {"versions": devices.versions(), "grids": [], "algorithms": {}}
+    if earlier:
+        refuse_another(earlier | {"metric": stored_scale(earlier).name}, identity, request.out)
+        if not data.has_fingerprint(earlier["fingerprint"]):
+            raise refuse_other_data(request.out)
+    about = {"format": records.FORMAT, **identity} | about
+    about = deepcopy(about) | {"format": records.FORMAT, "fingerprint": data.fingerprint}
+    about |= {"metric": request.scale.stored(), "preset_values": request.preset_values}
+    settled = {key.algorithm for key, run in done.items() if run.status != "failed"}
+    for label in request.entries:
+        _add_entry(about, request, label, label in settled)
+    about["grids"] = grids.with_grid(about["grids"], request.grid, done, data.domains)
+    groups = {tuple(target) for grid in about["grids"] for target in grid["targets"]}
+    if len({name for group in groups for name in group}) < sum(map(len, groups)):
+        raise DglibError("A domain can be in only one of a sweep's targets.")
+    return about
+
+
+def _add_entry(about: dict[str, Any], request: Request, label: str, settled: bool) -> None:
+    """Until an entry has a run that did not fail, its settings can be corrected."""
+    entry, stored = request.entries[label], about["algorithms"].get(label)
+    settings = identifying(request.plans[label].settings, entry.algorithm)
+    settings["searched"] = sorted(request.drawn(label, 0, 1))
+    try:
+        before = identifying(stored, entry.algorithm) if stored else {}
+        refuse_another(before, settings, f"{request.out}, under {label},")
+    except DglibError:
+        if settled and stored:
+            raise
+        about["algorithms"][label] = settings
+    if request.grid.get("ensemble"):
+        own = about["algorithms"][label]
+        about["algorithms"][records.ensemble_label(label)] = own | {"ensemble": True}
+    overrides = {key: settings[key] for key in sorted(entry.shared) if key not in OPERATIONAL}
+    about["overrides"] = about.get("overrides", {}) | {label: overrides}

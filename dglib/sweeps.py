@@ -1,0 +1,80 @@
+"""`sweep` and `Study`, which join the running of a study to its reports."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dglib.study.results import Results
+
+if TYPE_CHECKING:
+    from dglib.algorithms import Algorithm
+    from dglib.data.catalog import Source
+    from dglib.data.domains import Domains
+    from dglib.reports.tables import Table
+
+MOST_WORKERS = 512
+
+
+class Study(Results):
+    """The records of a sweep, and their tables."""
+
+    def table(self, selection: str = "training-domain") -> "Table":
+        """The sweep's metric by algorithm and target, with the comparison against ERM."""
+        from dglib.reports.tables import tabulate
+
+        return tabulate(self, selection)
+
+
+def sweep(
+    data: "Domains | Source",
+    algorithms: "Sequence[str | type[Algorithm]]",
+    *,
+    out: str | os.PathLike[str],
+    targets: Sequence[Any] | None = None,
+    trials: int = 1,
+    seeds: int | Sequence[int] = 3,
+    preset: str = "laptop",
+    leave_one_out: bool = False,
+    equal_compute: bool = False,
+    ensemble: bool = False,
+    keep_weights: bool = True,
+    workers: int = 1,
+    ray: str | None = None,
+    gpus_per_run: float = 1,
+    dry_run: bool = False,
+    progress: bool = True,
+    **config: Any,
+) -> Any:
+    """Run what `out` does not hold yet, and return its `Study`. A dry run returns an estimate.
+
+    Each domain is the target in turn, unless `targets` names some. A config key that is given
+    is fixed, and not searched, for each algorithm that has it. docs/sweeps.md has the rest.
+    """
+    # These need torch, which opening a `Study` does not wait for.
+    from dglib.data.catalog import as_domains
+    from dglib.study import estimate, folder, grids, request, running
+    from dglib.training.presets import find_preset
+
+    grids.check_count("workers", workers, MOST_WORKERS)
+    data, out = as_domains(data), Path(out).expanduser().absolute()
+    config = {"threads": 1} | config  # so that the number of workers changes no result
+    specs: Any = algorithms.split(",") if isinstance(algorithms, str) else algorithms
+    entries = request.parse_entries([specs] if isinstance(specs, type) else specs, config)
+    budget = {
+        "targets": request.target_groups(data, targets),
+        "trials": trials,
+        "seeds": grids.listed_seeds(seeds),
+        "leave_one_out": bool(leave_one_out),
+    } | ({"ensemble": True} if ensemble else {})
+    earlier, done = folder.earlier_work(out)
+    asked = request.Request(data, out, find_preset(preset), entries, budget, earlier)
+    if equal_compute:
+        asked = asked.with_equal_compute(config)
+    asked.check()
+    if dry_run:
+        folder.describe(asked, earlier, done)  # refuses what the real call would
+        return estimate.estimate(asked, done, workers, keep_weights)
+    where = running.Where(workers, ray, 0 if config.get("device") == "cpu" else gpus_per_run)
+    running.run_sweep(asked, where, keep_weights, progress)
+    return Study.open(out)

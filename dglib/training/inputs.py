@@ -1,0 +1,47 @@
+"""What the trained network reads, and its scaling."""
+
+import math
+
+import numpy as np
+import torch
+
+from dglib.data.domains import Splits
+from dglib.data.examples import Rows
+from dglib.errors import DglibError
+from dglib.models import Featurizer
+from dglib.training.frozen import FrozenBackbone
+from dglib.training.plan import Plan
+
+SCALING_ROWS = 1000  # at most, per source, to fit the input scaling
+MOST_BATCH_VALUES = 2**30
+
+
+def model_inputs(plan: Plan, device: torch.device) -> Rows:
+    """The preprocessed examples, or a frozen backbone's features of them."""
+    config = plan.config
+    rows = plan.preprocessor.for_training(plan.data.x, stream=config.stream or config.freeze)
+    if config.freeze:
+        backbone = FrozenBackbone(config.backbone, config.pretrained, rows.shape[1:], device)
+        rows = backbone.features(rows)
+    values = len(plan.sources) * config.batch_size * math.prod(rows.shape[1:])
+    if values > MOST_BATCH_VALUES:
+        raise DglibError(
+            f"A batch of {config.batch_size:,} per source holds {values:,} values, "
+            f"and the limit is {MOST_BATCH_VALUES:,}. Lower batch_size."
+        )
+    return rows
+
+
+def evenly_spaced(rows: np.ndarray, most: int) -> np.ndarray:
+    return rows[:: math.ceil(len(rows) / most)]
+
+
+def fit_scaling(featurizer: Featurizer, inputs: Rows, sources: Splits, by_feature: bool) -> None:
+    most = max(2, min(SCALING_ROWS, 5_000_000 // math.prod(inputs.shape[1:])))
+    rows = [evenly_spaced(rows, most) for rows, _ in sources.values()]
+    x = torch.from_numpy(inputs[np.concatenate(rows)]).float()
+    over = 0 if by_feature and x.ndim == 2 else None
+    mean = x.mean(over)
+    std = (x - mean).square_().mean(over).sqrt()
+    constant = std <= 1e-6 * mean.abs()
+    featurizer.normalise_by(mean, torch.where(constant, 1.0, std))

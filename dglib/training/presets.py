@@ -1,0 +1,72 @@
+"""The presets. Their values may improve, because a folder keeps those that it began with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dglib.data.domains import Domains
+from dglib.data.inputs import PREPROCESSORS
+from dglib.errors import unknown
+
+Table = dict[str, dict[str, dict[str, Any]]]  # by preset, then for "all" or for one kind of input
+
+PRESETS: Table = {
+    "smoke": {
+        "all": {"steps": 6, "eval_every": 3, "batch_size": 4, "max_per_domain": 40},
+        "images": {"backbone": "convnet", "image_size": 32},
+    },
+    "laptop": {
+        "all": {"steps": 400},
+        "images": {"steps": 200, "backbone": "resnet50.a1_in1k", "freeze": True},
+    },
+    "paper": {
+        "all": {"steps": 5000, "eval_every": 250},
+        "images": {"backbone": "resnet50.tv_in1k"},
+    },
+}
+# Folders of format 1 do not store their preset's values. They were these.
+_FORMAT_1: Table = {
+    "smoke": {
+        "all": {"steps": 6, "eval_every": 3, "batch_size": 4, "max_per_domain": 40},
+        "images": {"backbone": "convnet", "image_size": 32},
+        "table": {"scaling": "shared"},
+        "amazon": {"scaling": "shared"},
+    },
+    "laptop": {
+        "all": {"steps": 400},
+        "images": {"steps": 200, "backbone": "resnet50.a1_in1k", "freeze": True},
+        "table": {"scaling": "shared"},
+        "amazon": {"scaling": "shared", "steps": 100},
+    },
+    "paper": {
+        "all": {"steps": 5000, "eval_every": 250},
+        "images": {"backbone": "resnet50.tv_in1k"},
+        "table": {"scaling": "shared"},
+        "amazon": {"scaling": "shared"},
+    },
+}
+
+
+def find_preset(name: object) -> str:
+    if (preset := str(name).lower()) not in PRESETS:
+        raise unknown("preset", name, PRESETS)
+    return preset
+
+
+def preset_values(preset: str, data: Domains) -> dict[str, Any]:
+    """The values for all data give way to those of its kind, and those to the data set's own."""
+    kind, table = data.examples.kind, PRESETS[preset]
+    values = table["all"] | table.get(kind, {}) | PREPROCESSORS[kind].preset_values
+    return values | data.preset_values.get("all", {}) | data.preset_values.get(preset, {})
+
+
+def values_in_folder(
+    stored: Mapping[str, Any] | None, preset: str, data: Domains
+) -> dict[str, Any]:
+    """The preset's values for a folder, whose description is `stored` if it has been begun."""
+    if stored is None or stored["preset"] != preset:
+        return preset_values(preset, data)
+    if "preset_values" in stored:
+        return stored["preset_values"]
+    table = _FORMAT_1[preset]
+    named = table["amazon"] if data.name == "amazon" and data.preset_values else {}
+    return table["all"] | table.get(data.examples.kind, {}) | named

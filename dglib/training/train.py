@@ -1,0 +1,121 @@
+"""`train`: carry a plan out, in memory or in a folder that it can resume."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from dglib import algorithms
+from dglib.algorithms import Algorithm
+from dglib.data.catalog import as_domains
+from dglib.data.domains import Domains
+from dglib.errors import Stopped, note
+from dglib.locks import locked
+from dglib.signals import deferred_signals
+from dglib.training import devices, loop
+from dglib.training.config import newer_keys
+from dglib.training.folder import RunFolder, earlier_request
+from dglib.training.inputs import model_inputs
+from dglib.training.plan import Plan, make_plan
+from dglib.training.presets import find_preset, values_in_folder
+from dglib.training.run import Run
+from dglib.training.trainer import Trainer
+
+if TYPE_CHECKING:
+    from dglib.data.catalog import Source
+
+
+def train(
+    data: "Domains | Source",
+    target: Any = None,
+    algorithm: str | type[Algorithm] = "erm",
+    *,
+    preset: str = "laptop",
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    **config: Any,
+) -> Run:
+    """Train on every domain but `target`, and select the weights by source validation.
+
+    `target` is one domain, several, or None. Any config key is a keyword. With `out`, the run
+    is saved there, and the same call again resumes it or returns it.
+    """
+    folder = None if out is None else Path(out).expanduser()
+    plan = plan_for(folder, as_domains(data), target, algorithm, preset, seed, config)
+    return execute(plan, folder, progress)
+
+
+def plan_for(
+    folder: Path | None,
+    data: Domains,
+    target: Any,
+    algorithm: str | type[Algorithm],
+    preset: str,
+    seed: int,
+    config: dict[str, Any],
+) -> Plan:
+    """As `make_plan`, with the values that the folder began with if it has any work."""
+    method, preset = algorithms.find(algorithm), find_preset(preset)
+    earlier = earlier_request(folder) if folder else None
+    values = values_in_folder(earlier, preset, data)
+    if earlier:
+        values = values | newer_keys(earlier["config"], method)
+    return make_plan(data, target, method, preset, seed, config, values)
+
+
+def execute(
+    plan: Plan,
+    path: Path | None,
+    progress: bool,
+    name_in_sweep: str = "",
+    stop_asked: Callable[[], bool] = lambda: False,
+) -> Run:
+    device = devices.pick_device(plan.config.device)
+    if path is None:
+        with _started(plan, device) as trainer:
+            for _ in loop.steps(trainer, progress):
+                pass
+            return loop.finished(trainer)
+    with locked(path / ".lock"):
+        folder = RunFolder(path, plan)
+        if run := folder.finished_run():
+            return run
+        with _started(plan, device, folder.claim()) as trainer:
+            if folder.resume(trainer) and progress:
+                note(f"Resuming {name_in_sweep or path} after step {trainer.step}.")
+            while not run:  # again only if the program's own signal handler let it live
+                steps = loop.steps(trainer, progress, name_in_sweep)
+                run = _until_stopped(trainer, steps, folder, stop_asked)
+            return run
+
+
+@contextmanager
+def _started(plan: Plan, device: torch.device, precision: str | None = None) -> Iterator[Trainer]:
+    with devices.memory_advice(plan.config):
+        x = model_inputs(plan, device)
+        with devices.threads(plan.config.threads), devices.seeded(plan.seed, device):
+            yield Trainer(plan, x, device, precision)
+
+
+def _until_stopped(
+    trainer: Trainer, steps: Iterator[None], folder: RunFolder, stop_asked: Callable[[], bool]
+) -> Run | None:
+    """Take the steps, with checkpoints. A signal takes effect once the work so far is saved."""
+    saved_at = time.perf_counter()
+    with deferred_signals() as signals:
+        for _ in steps:
+            stopping = bool(signals) or stop_asked()
+            if stopping or time.perf_counter() - saved_at >= trainer.plan.config.checkpoint_seconds:
+                folder.save_checkpoint(trainer)
+                saved_at = time.perf_counter()
+            if stopping:
+                note(f"Saved {folder.path} after step {trainer.step}. The same command resumes it.")
+                if signals:
+                    return None
+                raise Stopped
+        return folder.save_run(loop.finished(trainer))
