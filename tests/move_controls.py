@@ -3,25 +3,17 @@
 import json
 
 import ipywidgets
-from plotly.io.json import to_json_plotly
 
+from dglib.viz.canvas import PLOTLY
 from dglib.viz.explorer import Explorer, TrainingExplorer
 
 
-def plain(tree):
-    """Without the gaps and the identifiers that a live figure gathers."""
-    if isinstance(tree, dict):
-        kept = {key: plain(value) for key, value in tree.items() if key not in ("uid", "template")}
-        return {key: value for key, value in kept.items() if value not in (None, {})}
-    return [plain(item) for item in tree] if isinstance(tree, list) else tree
-
-
-def contents(figure):
-    return plain(json.loads(to_json_plotly(figure.to_dict())))
+def sent(explorer):
+    return json.loads(explorer.canvas.carrier.value)["data"][PLOTLY]
 
 
 def move(explorer, control):
-    first, before, seen = control.value, contents(explorer.figure), []
+    first, before, seen = control.value, sent(explorer), []
     values = list(control.options)
     if isinstance(control, ipywidgets.SelectMultiple):
         values = [(), tuple(values)]
@@ -33,8 +25,8 @@ def move(explorer, control):
             old, explorer.bar.value = explorer.drawn, 0
             explorer.button.click()
             assert explorer.drawn is not old and explorer.bar.value == 100
-        seen.append(contents(explorer.figure))
-        assert seen[-1] == contents(explorer.drawn), f"{explorer} is stale at {value!r}"
+        seen.append(sent(explorer))
+        assert seen[-1] == json.loads(explorer.drawn.to_json()), f"{explorer} is stale at {value!r}"
     assert any(each != before for each in seen), f"{control.description} changes nothing"
 
 

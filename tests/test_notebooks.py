@@ -89,4 +89,5 @@ def test_the_committed_notebook_is_small_and_has_outputs_and_still_figures(path)
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert all(cell.execution_count for cell in cells) and "widgets" not in notebook.metadata
     assert sum("image/png" in out.get("data", {}) for cell in cells for out in cell.outputs) >= 2
+    assert "vnd.jupyter.widget-view" not in path.read_text("utf-8")  # shows "model not found"
     assert path.stat().st_size < 500_000

@@ -1,150 +1,196 @@
-"""Open notebooks in JupyterLab under Chromium, move each control, and see the figure change.
+"""Use notebooks in JupyterLab under Chromium, on a busy machine, and check their explorers.
 
-    python tools/drive_widgets.py [NUMBER]... [--pictures DIR]
-
-It prints how long each control takes to answer. That is a measurement, and fails nothing.
+A round runs all cells, runs one explorer's cell again, saves, moves a control of each explorer,
+reloads the page, moves a control again, saves, and reopens the notebook with its kernel shut down.
+After each stage, what is drawn must be the kernel's figure.
 """
 
 import argparse
 import json
 import os
-import secrets
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from statistics import median
 
-from playwright.sync_api import Locator, Page, expect, sync_playwright
+from explorer_cell import ExplorerCell, Failure
+from jupyter_lab import Notebook, serve
+from playwright.sync_api import BrowserContext, Error, sync_playwright
 
 from dglib.course.files import copy_course
 
-PATIENCE = 300_000  # milliseconds
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-SETTINGS = {
-    "notebook-extension/tracker": {"windowingMode": "none"},  # or unseen cells are not drawn
-    "apputils-extension/notification": {"fetchNews": "false"},
-}
-# Notes the time of the next input to an explorer, and of the drawing that follows it.
-STOPWATCH = """box => {
-    const laps = window.laps = {};
-    for (const kind of ["keydown", "change", "click"])
-        box.addEventListener(kind, () => laps.moved ??= performance.now(), {capture: true});
-    box.querySelector(".js-plotly-plot").on("plotly_afterplot", () => {
-        if (laps.moved) laps.drawn = performance.now();
-    });
-}"""
+OFFLINE += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+# It ends by itself if this script is killed.
+SPIN = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(10**6))"
 
 
 @contextmanager
-def jupyter_lab(folder: Path) -> Iterator[str]:
-    """Serves a copy of the course, and gives the address of a notebook, with {} for its name."""
-    copy_course(folder / "course", student=False)
-    for name, values in SETTINGS.items():
-        file = folder / f"settings/@jupyterlab/{name}.jupyterlab-settings"
-        file.parent.mkdir(parents=True)
-        file.write_text(json.dumps(values))
-    places = {"JUPYTER_RUNTIME_DIR": "runtime", "JUPYTERLAB_SETTINGS_DIR": "settings"}
-    places |= {"JUPYTERLAB_WORKSPACES_DIR": "workspaces"}
-    environment = os.environ | {key: str(folder / name) for key, name in places.items()}
-    environment["JUPYTER_TOKEN"] = token = secrets.token_hex()
-    options = "--no-browser --allow-root --ip=127.0.0.1 --LabApp.log_level=ERROR"
-    options += " --ServerApp.log_level=ERROR"
-    options += " --LabApp.expose_app_in_browser=True --LabApp.extension_manager=readonly"
-    options += " --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"
-    command = [sys.executable, "-m", "jupyterlab", *options.split()]
-    with subprocess.Popen(command, cwd=folder / "course", env=environment) as server:
+def busy(processes: int) -> Iterator[None]:
+    with ExitStack() as stack:
+        for _ in range(processes):
+            command = [sys.executable, "-c", SPIN, str(os.getpid())]
+            stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
+        yield
+
+
+@contextmanager
+def stage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (Failure, Error) as fault:
+        raise Failure(f"{name}: {str(fault).splitlines()[0]}") from fault
+
+
+def with_preset(text: str, preset: str) -> str:
+    changed, count = re.subn(r'"preset = \\"\w+', rf'"preset = \\"{preset}', text)
+    if count != 1:
+        sys.exit(f"A notebook sets its preset {count} times, not once.")
+    return changed
+
+
+def find_explorers(notebook: Notebook) -> list[ExplorerCell]:
+    cells = {i: cell for i, cell in enumerate(notebook.cells()) if cell["cell_type"] == "code"}
+    for index, cell in cells.items():
+        for output in cell["outputs"]:
+            if output["output_type"] == "error":
+                raise Failure(f"cell {index} raised {output['ename']}: {output['evalue']}")
+    found = [index for index, cell in cells.items() if "Explorer(" in "".join(cell["source"])]
+    if not found:
+        raise Failure("there is no explorer")
+    return [ExplorerCell(notebook, index, cells[index]["execution_count"]) for index in found]
+
+
+def saved_parts(notebook: Notebook) -> int:
+    """How many figures and tables the last cell says that it saved."""
+    if said := re.search(r"Saved (\d+) figures", json.dumps(notebook.cells()[-1].get("outputs"))):
+        return int(said[1])
+    raise Failure("the last cell saved no report")
+
+
+def check_no_widget_errors(notebook: Notebook) -> None:
+    for index, cell in enumerate(notebook.cells()):
+        if "widget-view" in json.dumps(cell.get("outputs")):
+            shown = notebook.scroll_to(index)
+            shown.get_by_text("Loading widget").first.wait_for(state="detached")
+            for error in shown.get_by_text("Error displaying widget").all():
+                if error.is_visible():
+                    raise Failure(f"cell {index} shows {error.inner_text()!r}")
+
+
+def drive(notebook: Notebook, args: argparse.Namespace) -> None:
+    stem = Path(notebook.name).stem
+    with stage("after Run All"):
+        notebook.open()
+        notebook.run_all()
+        explorers = find_explorers(notebook)
+        for explorer in explorers:
+            explorer.check()
+        parts = saved_parts(notebook)
+        if args.pictures:
+            notebook.photograph(args.pictures / f"{stem}.png")
+    with stage("after running a cell again"):
+        notebook.run_cell(explorers[0].index)
+        notebook.run_cell(len(notebook.cells()) - 1)
+        if (again := saved_parts(notebook)) != parts:
+            raise Failure(f"the report has {again} figures and tables, and had {parts}")
+        explorers = find_explorers(notebook)
+        explorers[0].check()
+        notebook.save()  # before the move, so that the page is reloaded with outdated outputs
+    with stage("after a move"):
+        for explorer in explorers:
+            if args.timing:
+                for line in explorer.time_controls():
+                    print(f"{stem:<18} {line}", flush=True)
+            else:
+                explorer.move(0)
+            explorer.check()
+    with stage("after a reload"):
+        notebook.reload()
+        for explorer in explorers:
+            explorer.check()
+    with stage("after a reload and a move"):
+        for explorer in explorers:
+            explorer.move(-1)
+            explorer.check()
+    with stage("after reopening"):
+        notebook.save()
+        notebook.reopen()
+        check_no_widget_errors(notebook)
+        for explorer in explorers:
+            explorer.check_without_kernel()
+        if args.pictures:
+            notebook.photograph(args.pictures / f"{stem}-reopened.png")
+
+
+def one_round(browser: BrowserContext, address: str, name: str, args: argparse.Namespace) -> str:
+    """Returns what went wrong, if anything did."""
+    with browser.new_page() as page:
+        page.on("dialog", lambda dialog: dialog.accept())  # "Leave without saving?"
+        notebook = Notebook(page, address, name)
         try:
-            while not list(folder.glob("runtime/jpserver-*-open.html")):  # written after the JSON
-                if server.poll() is not None:
-                    sys.exit("JupyterLab did not start.")
-                time.sleep(0.2)
-            url = json.loads(next(folder.glob("runtime/jpserver-*.json")).read_text())["url"]
-            yield f"{url}lab/tree/{{}}?reset&token={token}"
+            drive(notebook, args)
+        except Failure as failure:
+            if args.pictures:
+                page.screenshot(path=args.pictures / f"{Path(name).stem}-failed.png")
+            return str(failure)
         finally:
-            server.terminate()
+            notebook.shut_down()
+    return ""
 
 
-def run_all(page: Page) -> None:
-    kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-    page.wait_for_function(f"{kernel}?.status === 'idle'")
-    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
-    expect(page.locator(".jp-CodeCell").last).to_contain_text("Saved ", timeout=PATIENCE)
-
-
-def answer(page: Page, explorer: Locator, control: Locator, turn: int) -> float:
-    """Move a control by one place, and return the milliseconds until the new figure is drawn."""
-    figure, train = (
-        explorer.locator(".js-plotly-plot"),
-        explorer.get_by_role("button", name="Train"),
-    )
-    before = figure.screenshot()
-    explorer.evaluate(STOPWATCH)
-    if control.get_attribute("role") == "slider":
-        at_top = control.get_attribute("aria-valuenow") == control.get_attribute("aria-valuemax")
-        control.press("ArrowLeft" if at_top or turn % 2 else "ArrowRight")
-    else:
-        control.select_option(index=control.evaluate("s => (s.selectedIndex + 1) % s.length"))
-    if train.count():
-        expect(explorer.locator(".progress")).to_be_visible()
-        train.click()
-    page.wait_for_function("laps.drawn && performance.now() - laps.drawn > 300")
-    if figure.screenshot() == before:
-        sys.exit(f"A control left the figure as it was: {explorer.inner_text()[:200]!r}")
-    return page.evaluate("laps.drawn - laps.moved")
-
-
-def drive(page: Page, path: Path) -> None:
-    explorers = page.locator(".dglib-explorer:has(.js-plotly-plot .main-svg)")
-    cells = json.loads(path.read_bytes())["cells"]
-    expect(explorers).to_have_count(sum("Explorer(" in "".join(c["source"]) for c in cells))
-    for explorer in explorers.all():
-        trains = explorer.get_by_role("button", name="Train").count()
-        for row in explorer.locator(".widget-inline-hbox:has(select, [role=slider])").all():
-            control = row.locator("select, [role=slider]")
-            laps = [answer(page, explorer, control, turn) for turn in range(1 if trains else 3)]
-            kind = "trains" if trains else control.get_attribute("role") or "menu"
-            name = row.locator("label").inner_text()
-            print(f"{path.stem:<18} {name:<21} {kind:<7} {median(laps):6,.0f} ms", flush=True)
-
-
-def photograph(page: Page, file: Path) -> None:
-    height = page.locator(".jp-Notebook .jp-WindowedPanel-viewport").evaluate("e => e.scrollHeight")
-    page.set_viewport_size({"width": 1280, "height": height + 300})
-    page.locator(".jp-Notebook .jp-Cell").first.scroll_into_view_if_needed()
-    page.wait_for_timeout(2000)
-    page.locator(".jp-Notebook").screenshot(path=file)
+def arguments() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("numbers", nargs="*", default=["*"], help="as 02 05; by default, all")
+    add("--repeat", type=int, default=1, metavar="N", help="rounds of each notebook")
+    add("--busy", type=int, metavar="N", help="busy processes; one a core, or none with --timing")
+    add("--timing", action="store_true", help="move every control, and print how soon it answers")
+    add("--pictures", type=Path, metavar="DIR", help="a folder for pictures of each notebook")
+    add("--preset", help="smoke, or laptop with --timing or --pictures")
+    return parser
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("numbers", nargs="*", default=["*"], help="as 02 05; by default, all")
-    parser.add_argument("--pictures", type=Path, help="a folder for a picture of each notebook")
+    parser = arguments()
     args = parser.parse_args()
+    if args.repeat < 1:
+        parser.error("--repeat must be at least 1")
+    if args.busy is None:
+        args.busy = 0 if args.timing else os.cpu_count()
+    preset = args.preset or ("laptop" if args.timing or args.pictures else "smoke")
     chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        jupyter_lab(Path(folder)) as address,
-        sync_playwright() as playwright,
-    ):
-        found = [sorted(Path(folder).glob(f"course/{number}_*.ipynb")) for number in args.numbers]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        copy_course(folder / "course", student=False)
+        found = [sorted(folder.glob(f"course/{number}_*.ipynb")) for number in args.numbers]
         if not all(found):
             parser.error(f"there is no notebook {args.numbers[found.index([])]}")
+        texts = {p: with_preset(p.read_text("utf-8"), preset) for paths in found for p in paths}
+        address = stack.enter_context(serve(folder))
+        playwright = stack.enter_context(sync_playwright())
         browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        expect.set_options(timeout=60_000)
-        for path in (path for paths in found for path in paths):
-            with browser.new_page(viewport={"width": 1280, "height": 900}) as page:
-                page.set_default_timeout(120_000)
-                page.goto(address.format(path.name))
-                run_all(page)
-                drive(page, path)
-                if args.pictures:
-                    photograph(page, args.pictures / f"{path.stem}.png")
-                page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+        context = browser.new_context(viewport={"width": 1280, "height": 900})
+        context.set_default_timeout(120_000)
+        stack.enter_context(busy(args.busy))
+        failures = 0
+        for number in range(1, args.repeat + 1):
+            for path, text in texts.items():
+                path.write_text(text, encoding="utf-8")
+                shutil.rmtree(folder / "course/runs", ignore_errors=True)
+                started = time.monotonic()
+                fault = one_round(context, address, path.name, args)
+                outcome = f"FAILED {fault}" if fault else "passed"
+                seconds = time.monotonic() - started
+                print(f"{path.stem:<18} round {number} {seconds:4.0f} s  {outcome}", flush=True)
+                failures += bool(fault)
+    if failures:
+        sys.exit(f"{failures} of {args.repeat * len(texts)} rounds failed.")
 
 
 if __name__ == "__main__":

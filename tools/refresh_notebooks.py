@@ -15,9 +15,10 @@ import plotly.io
 from nbclient import NotebookClient
 from PIL import Image
 
+from dglib.viz.canvas import PLOTLY, STYLE
 from dglib.viz.style import WIDTH
 
-PLOTLY, WIDGET = "application/vnd.plotly.v1+json", "application/vnd.jupyter.widget-view+json"
+WIDGET = "application/vnd.jupyter.widget-view+json"
 MOST_BYTES = 500_000
 
 
@@ -25,6 +26,12 @@ def picture(figure: dict) -> str:
     drawn = plotly.io.to_image({key: figure[key] for key in ("data", "layout")}, width=WIDTH)
     Image.open(io.BytesIO(drawn)).convert("RGB").quantize(255).save(file := io.BytesIO(), "PNG")
     return base64.b64encode(file.getvalue()).decode()
+
+
+def is_kept(output: dict) -> bool:
+    data = output.get("data", {})
+    is_for_widget = WIDGET in data or data.get("text/html") == STYLE
+    return not is_for_widget and output.get("name") != "stderr"
 
 
 def refresh(path: Path) -> None:
@@ -35,11 +42,10 @@ def refresh(path: Path) -> None:
         options = {"record_timing": False, "store_widget_state": False, "coalesce_streams": True}
         NotebookClient(notebook, **options).execute(cwd=folder)
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
-        for data in (output.data for output in cell.outputs if PLOTLY in output.get("data", {})):
-            data["image/png"] = picture(data.pop(PLOTLY))
-            data.pop(WIDGET, None)
-        shown = (output for output in cell.outputs if output.get("name") != "stderr")
-        cell.outputs = [output for output in shown if WIDGET not in output.get("data", {})]
+        cell.outputs = [output for output in cell.outputs if is_kept(output)]
+        for output in (output for output in cell.outputs if PLOTLY in output.get("data", {})):
+            output.data["image/png"] = picture(output.data.pop(PLOTLY))
+            output.metadata.pop("dglib", None)  # names a widget of this run
     scratch = re.escape(tempfile.gettempdir()) + r"/\w+/"  # differs from run to run
     text = re.sub(scratch, "", nbformat.writes(notebook)) + "\n"
     if len(text.encode()) > MOST_BYTES:

@@ -8,6 +8,7 @@ from typing import Any
 import plotly.graph_objects as go
 import plotly.io
 
+from dglib.course import cell_results
 from dglib.errors import DglibError, unknown
 from dglib.reports.tables import Table
 from dglib.training.presets import PRESETS
@@ -21,7 +22,7 @@ def _assigned(cell: str) -> list[str]:
 
 
 def start(namespace: Mapping[str, Any]) -> None:
-    """Refuse a wrong parameter, of which papermill only warns, and set up plotly."""
+    """Refuse a wrong parameter, of which papermill only warns, and prepare for figures."""
     cells = namespace.get("In", [])
     for declared, injected in zip(cells, cells[1:], strict=False):
         if injected.startswith("# Parameters\n") and (valid := _assigned(declared)):
@@ -34,13 +35,12 @@ def start(namespace: Mapping[str, Any]) -> None:
         raise DglibError(f"seed must be a whole number from 0 up, not {namespace['seed']!r}.")
     plotly.io.renderers.default = "plotly_mimetype"
     plotly.io.templates.default = "none"
+    cell_results.watch()
 
 
 def save_figures(namespace: Mapping[str, Any], title: str) -> None:
-    """Write each figure and table that a cell ended in to one page, which opens offline."""
-    shown = (
-        each.drawn if isinstance(each, Explorer) else each for each in namespace["Out"].values()
-    )
+    """Write each figure and table that a cell last ended in to one page, which opens offline."""
+    shown = (each.drawn if isinstance(each, Explorer) else each for each in cell_results.latest())
     parts = [each for each in shown if isinstance(each, go.Figure | Table)]
     folder = Path(str(namespace["out_dir"])).expanduser()
     folder.mkdir(parents=True, exist_ok=True)

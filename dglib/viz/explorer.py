@@ -1,11 +1,12 @@
 """Controls above a figure. The figure comes from a plain function of the controls' values."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import ipywidgets
 import plotly.graph_objects as go
 
+from dglib.viz.canvas import Canvas
 from dglib.viz.style import WIDTH
 
 
@@ -23,19 +24,6 @@ def several(values: Iterable[Any], start: Iterable[Any]) -> ipywidgets.Widget:
     return ipywidgets.SelectMultiple(options=options, value=tuple(start), rows=len(options))
 
 
-def _leaves(tree: Mapping[str, Any], above: str = "") -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in tree.items():
-        path = above + key
-        found |= _leaves(value, f"{path}.") if isinstance(value, dict) else {path: value}
-    return found
-
-
-def _parts(figure: go.Figure) -> list[dict[str, Any]]:
-    parts = [_leaves(part.to_plotly_json()) for part in (figure.layout, *figure.data)]
-    return [{k: v for k, v in part.items() if not k.startswith("template")} for part in parts]
-
-
 class Explorer(ipywidgets.VBox):
     """Calls `draw` with each control's value, by name, whenever one of them moves."""
 
@@ -45,10 +33,10 @@ class Explorer(ipywidgets.VBox):
             control.description = name.replace("_", " ")
             control.style.description_width, control.layout.width = "initial", "340px"
         self.drawn = self._figure()  # called plainly once, so that a fault is not swallowed
-        self.figure = go.FigureWidget(self.drawn)
+        self.canvas = Canvas(self.drawn)
         row = ipywidgets.HBox([*controls.values(), *self._wire()])
         row.layout.flex_flow = "row wrap"
-        super().__init__([row, self.figure])
+        super().__init__([row, self.canvas])
         self.add_class("dglib-explorer")
 
     def _wire(self) -> list[ipywidgets.Widget]:
@@ -62,23 +50,11 @@ class Explorer(ipywidgets.VBox):
         return drawn
 
     def redraw(self) -> None:
-        """Only what has changed goes to the browser, in one message."""
-        before, self.drawn = _parts(self.drawn), self._figure()
-        after = _parts(self.drawn)
-        if [part.get("type") for part in before] != [part.get("type") for part in after]:
-            self.figure.data = []
-            self.figure.add_traces(self.drawn.data)
-            before = [before[0], *after[1:]]
-        with self.figure.batch_update():
-            live = self.figure.layout, *self.figure.data
-            for part, old, new in zip(live, before, after, strict=True):
-                for path in old.keys() | new.keys():
-                    if repr(old.get(path)) != repr(new.get(path)):
-                        part[path] = new.get(path)
+        self.drawn = self._figure()
+        self.canvas.show(self.drawn)
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        """The figure alone is what a viewer without a kernel gets."""
-        return super()._repr_mimebundle_(**options) | self.drawn._repr_mimebundle_()
+    def _ipython_display_(self) -> None:
+        self.canvas.display_within(self)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self.controls)})"
