@@ -79,11 +79,11 @@ def step_on_meta(images, algorithm, **options):
     """A tensor there has no values, so reading one on the host raises."""
     options |= {"backbone": "resnet50.a1_in1k", "pretrained": False, "batch_size": 2, "steps": 2}
     fused = "torch.optim.optimizer._get_fused_kernels_supported_devices"
-    no_weights = (
-        mock.patch("torch.nn.init.kaiming_uniform_"),
+    with (
+        mock.patch("torch.nn.init.kaiming_uniform_"),  # drawing the weights takes most of the time
         mock.patch("torch.nn.init.kaiming_normal_"),
-    )
-    with no_weights[0], no_weights[1]:
+        mock.patch.object(devices, "seeded"),  # that device has no generator
+    ):
         trainer = trainer_for(images, algorithm, torch.device("meta"), image_size=32, **options)
     with (
         mock.patch(fused, return_value=["meta"]),
@@ -105,7 +105,7 @@ def test_every_algorithm_steps_a_resnet50_without_reading_from_its_device(images
 
 @pytest.mark.parametrize(
     "fault, message",
-    [(lambda z: z * float(z.sum()), "meta tensor"), (lambda z: z @ torch.eye(2048), "aten.mm")],
+    [(lambda z: z * z.sum().item(), "meta tensor"), (lambda z: z @ torch.eye(2048), "aten.mm")],
 )
 def test_that_check_catches_a_host_read_and_a_stray_device(images, fault, message):
     class Faulty(ERM):

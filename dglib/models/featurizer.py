@@ -89,6 +89,8 @@ class Featurizer(nn.Module):
 
     def _hook(self, edit: Edit) -> torch.utils.hooks.RemovableHandle:
         def in_full_precision(_: nn.Module, __: Any, output: Tensor) -> Tensor:
+            if self.precision == "fp32":
+                return edit(output)
             with torch.autocast(output.device.type, enabled=False):
                 return edit(output.to(self.scale.dtype)).to(output.dtype)
 

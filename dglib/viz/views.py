@@ -43,7 +43,8 @@ def episodes_figure(n_sources: int, episodes: Sequence[tuple[int, Sequence[int]]
 def _comparison_name(comparison: Comparison) -> str:
     a, b, under = comparison.a, comparison.b, comparison.under
     where = f" at {comparison.domain}°" if comparison.domain else ""
-    where += " on Amazon" * comparison.experiment.endswith("amazon")
+    if comparison.experiment.endswith("amazon"):
+        where += " on Amazon"
     return f"{a} − {b}{where} (needs {'over 0' if under is None else f'under {under}'})"
 
 
