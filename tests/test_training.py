@@ -117,8 +117,8 @@ def test_a_run_folder_is_returned_or_refused_but_never_overwritten(data, tmp_pat
     with pytest.raises(DglibError, match="fingerprint"):
         dglib.train(replace(data, x=data.x + 1), "d", steps=4, out=tmp_path)
     assert (tmp_path / "result.json").read_text() == stored
-    (tmp_path / "result.json").write_text(stored.replace('"format": 1', '"format": 2'))
-    with pytest.raises(DglibError, match="format 2.*Upgrade"):
+    (tmp_path / "result.json").write_text(stored.replace('"format": 2', '"format": 3'))
+    with pytest.raises(DglibError, match="format 3.*Upgrade"):
         dglib.Run.open(tmp_path)
 
 

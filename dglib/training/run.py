@@ -95,6 +95,8 @@ class Run:
         if not (folder / RESULT).is_file():
             raise DglibError(f"{folder} holds no finished run: it has no {RESULT}.")
         result = read_stored(folder / RESULT, FORMAT, _RESULT_SHAPE)
+        if len(result["classes"]) != result["architecture"]["classes"]:
+            raise damaged(folder / RESULT, "its classes are not as many as its network's.")
         if "metrics" not in result:  # format 1 measured accuracy alone
             pools = ["val"] if result["target"] is None else ["val", "target"]
             result["metrics"] = {pool: {"accuracy": result[f"{pool}_accuracy"]} for pool in pools}
