@@ -17,11 +17,23 @@ class Optional:
         self.shape = shape
 
 
+class ByKind:
+    """In a shape, a dict whose "kind" says which of several shapes it has."""
+
+    def __init__(self, **shapes: Any) -> None:
+        self.shapes = shapes
+
+
 def check_shape(value: Any, shape: Any, path: Path, where: str = "it") -> None:
     """A shape is a type, a list of the one shape of all items, or a dict of shapes by key.
 
     The key `str` stands for every key.
     """
+    if isinstance(shape, ByKind):
+        check_shape(value, {"kind": str}, path, where)
+        if value["kind"] not in shape.shapes:
+            raise damaged(path, f"{where} cannot be of the kind {value['kind'][:40]!r}.")
+        shape = shape.shapes[value["kind"]]
     expected = shape if isinstance(shape, type | UnionType) else type(shape)
     fits = isinstance(value, expected)
     if not fits:

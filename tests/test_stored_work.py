@@ -111,7 +111,10 @@ def test_a_damaged_run_never_gives_a_traceback(run, name):
 
     def use():
         opened = dglib.Run.open(run)
-        return repr(opened), opened.history, opened.predict(x)
+        # A column or a user's method may be named "text": that is a sound file of another run.
+        stored = json.dumps([opened.result.get("columns"), opened.result["architecture"]])
+        another_run = '"name": "text"' in stored or '"head": "text"' in stored
+        return repr(opened), opened.history, another_run or opened.predict(x)
 
     assert_works_or_names_it(run / name, use)
 

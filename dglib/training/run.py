@@ -145,15 +145,15 @@ class Run:
         weights = self._weights or self._stored_weights(folder / WEIGHTS)
         make_head = head_maker(self.result["architecture"]["head"], self._algorithm).make_head
         try:
-            architecture = Architecture.parse(self.result["architecture"])
-        except (DglibError, TypeError) as error:
+            with torch.random.fork_rng(devices=[]):
+                architecture = Architecture.parse(self.result["architecture"])
+                network = architecture.build(make_head=make_head)
+        except (DglibError, KeyError, TypeError, RuntimeError) as error:
             raise damaged(folder / RESULT, error) from None
         try:
-            with torch.random.fork_rng(devices=[]):
-                network = architecture.build(make_head=make_head)
             network.load_state_dict(weights)
-        except (KeyError, TypeError, RuntimeError):
-            raise DglibError(f"The weights in {self.folder} do not fit its {RESULT}.") from None
+        except RuntimeError:
+            raise damaged(folder / RESULT, f"its network does not fit {WEIGHTS}.") from None
         return to_device(network.eval(), CPU)
 
     def features(self, X: Any) -> torch.Tensor:

@@ -12,8 +12,12 @@ from dglib.data.images.decoding import is_image
 from dglib.data.preprocessing import Found, Preprocessor, numbered
 from dglib.data.tables.columns import Columns
 from dglib.errors import DglibError
+from dglib.stored import ByKind
 
 MOST_CATEGORIES = 100  # of one column that get an input: the commonest in the sources
+_COLUMN = {"name": str, "flag_missing": bool}
+_SCALED = _COLUMN | {"mean": float, "scale": float}
+_ONE_HOT = _COLUMN | {"categories": [str]}
 
 
 @dataclass
@@ -29,7 +33,7 @@ class TablePreprocessor(Preprocessor):
         "decimals.",
         "If flag_missing is true, the column gives one more input: 1 if it is missing, else 0.",
     ]
-    fitted_shape = {"columns": [{"name": str, "kind": str, "flag_missing": bool}]}
+    fitted_shape = {"columns": [ByKind(number=_SCALED, date=_SCALED, category=_ONE_HOT)]}
 
     columns: list[dict[str, Any]]
 
