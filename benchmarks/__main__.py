@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import processes, scaling, steps
+from benchmarks import features, processes, scaling, steps
 from benchmarks.harness import record
 
 
@@ -16,6 +16,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("results/cpu-speed.json"))
     benchmarks: dict[str, Callable[[], dict[str, Any]]] = {
         "loader": lambda: steps.loader(args.domainbed),
+        "features": lambda: features.frozen(args.backbone),
         "start-up": lambda: processes.start_up(args.domainbed),
         "step": lambda: steps.step(args.domainbed, steps.CPU, args.backbone),
         "images": scaling.images,

@@ -1,4 +1,4 @@
-"""What `make gpu-check` runs: checks, speed, then `paper` runs of ERM and DOML on PACS.
+"""What `make gpu-check` runs: checks, speed, then short and long runs of ERM and DOML on PACS.
 
 It stops when its minutes are up, and goes on from there when it is started again.
 """
@@ -20,6 +20,8 @@ from benchmarks import steps
 from benchmarks.harness import record, recorded
 from dglib.algorithms import ALGORITHMS
 from dglib.training.devices import pick_device
+
+SHORT_STEPS = 1000
 
 
 def once(path: Path, parts: dict[str, Callable[[], dict[str, Any]]], device: torch.device) -> None:
@@ -47,37 +49,50 @@ def run_checks(args: argparse.Namespace, device: torch.device) -> None:
     once(args.out / "checks.json", parts, device)
 
 
-def run_speed(args: argparse.Namespace, device: torch.device) -> None:
-    step = partial(steps.step, args.domainbed, device, args.backbone)
-    modes = {"eager": False} | ({"compiled": True} if args.compile else {})
-    once(args.out / "speed.json", {name: partial(step, on) for name, on in modes.items()}, device)
+def run_speed(args: argparse.Namespace, device: torch.device, compiled: bool = False) -> None:
+    if args.compile or not compiled:
+        step = partial(steps.step, args.domainbed, device, args.backbone, compiled)
+        once(args.out / "speed.json", {"compiled" if compiled else "eager": step}, device)
+
+
+def _sweep(args: argparse.Namespace, folder: str, algorithm: str, **options: Any) -> dglib.Study:
+    study = dglib.sweep(
+        dglib.load("pacs"),
+        [algorithm],
+        out=args.out / folder,
+        preset="paper",
+        keep_weights=False,
+        progress=False,
+        backbone=args.backbone,
+        threads=0,
+        **options,
+    )
+    if any(run.status == "failed" for run in study._records.values()):
+        sys.exit("A run failed.")
+    return study
+
+
+def run_short(args: argparse.Namespace, device: torch.device) -> None:
+    """A whole table soon: nothing is compiled, and DOML has its authors' one inner step."""
+    for algorithm in "erm", "doml:inner_steps=1":
+        study = _sweep(args, "pacs-short", algorithm, seeds=1, steps=SHORT_STEPS)
+    print(study.table(), flush=True)
 
 
 def run_pacs(args: argparse.Namespace, device: torch.device) -> None:
-    """One pair first, so that any budget gives a comparison. Then the cheaper runs."""
-    data = dglib.load("pacs")
-    targets = data.domains[::-1]
-    order = [(1, "erm", targets[0]), (1, "doml", targets[0])]
-    for seeds, algorithm, target in order + [*product((1, 2, 3), ("erm", "doml"), targets)]:
-        study = dglib.sweep(
-            data,
-            [algorithm],
-            out=args.out / "pacs",
-            targets=[target],
-            seeds=seeds,
-            preset="paper",
-            keep_weights=False,
-            progress=False,
-            backbone=args.backbone,
-            compile=args.compile,
-            threads=0,
-        )
-        if any(run.status == "failed" for run in study._records.values()):
-            sys.exit("A run failed.")
+    targets = dglib.load("pacs").domains[::-1]
+    for seeds, algorithm, target in product((1, 2, 3), ("erm", "doml"), targets):
+        _sweep(args, "pacs", algorithm, targets=[target], seeds=seeds, compile=args.compile)
         print(f"Finished {algorithm} on {target}, repetition {seeds}", flush=True)
 
 
-PARTS = {"checks": run_checks, "speed": run_speed, "pacs": run_pacs}
+PARTS: dict[str, Callable[[argparse.Namespace, torch.device], None]] = {
+    "checks": run_checks,
+    "speed": run_speed,
+    "short": run_short,
+    "compiled": partial(run_speed, compiled=True),
+    "pacs": run_pacs,
+}
 
 
 def main() -> None:

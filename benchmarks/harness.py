@@ -51,5 +51,7 @@ def record(path: Path, name: str, figures: dict[str, Any], device: torch.device)
     rounded = {k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in figures.items()}
     print(name, rounded, flush=True)
     about = {"hardware": devices.hardware(device), "versions": devices.versions()}
+    if device.type == "cpu":  # a file's parts may be from different processors
+        rounded |= {"torch": torch.__version__, "isa": torch.backends.cpu.get_cpu_capability()}
     path.parent.mkdir(parents=True, exist_ok=True)
     write_json(path, recorded(path) | about | {name: rounded})

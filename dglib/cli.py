@@ -30,7 +30,7 @@ Domain = Annotated[str | None, typer.Option(help="A table's column of domains.")
 Ignore = Annotated[str, typer.Option(help="A table's columns to leave out, as a,b.")]
 Categorical = Annotated[str, typer.Option(help="A table's columns whose numbers are codes.")]
 Out = Annotated[Path, typer.Option(help="Where to save. The same command again resumes.")]
-Preset = Annotated[str, typer.Option(help="smoke, laptop or paper.")]
+Preset = Annotated[str, typer.Option(help="smoke, laptop, desktop or paper.")]
 Steps = Annotated[int | None, typer.Option(help="Training steps.")]
 Metric = Annotated[str | None, typer.Option(help="What selects: accuracy, auroc, log-loss, ...")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A config key.")]
@@ -208,17 +208,18 @@ def claims(
     preset: Preset = "laptop",
     only: Annotated[str | None, typer.Option(help="Claim numbers or experiments' names.")] = None,
     run: Annotated[bool, typer.Option(help="Run what OUT does not hold yet.")] = True,
+    confirm: Annotated[bool, typer.Option(help="Go on from each plan to its runs.")] = True,
     workers: Workers = 1,
     ray: Ray = None,
     pairs: Set = None,
 ) -> None:
     """Run the papers' experiments, and print a verdict on each claim."""
-    from dglib.reproduction import ledger
+    from dglib.reproduction import ledger, page
 
     if run:
         chosen, config = None if only is None else _items(only), _config(pairs, dglib.sweep)
-        ledger.reproduce(out, preset.lower(), chosen, workers=workers, ray=ray, **config)
-    print(ledger.page(out, preset.lower()), end="")
+        ledger.reproduce(out, preset.lower(), chosen, workers, ray, not confirm, **config)
+    print(page.page(out, preset.lower()), end="")
 
 
 @app.command()

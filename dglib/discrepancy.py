@@ -55,26 +55,39 @@ class ClosedForm(Estimator):
 
     Row c of M is the mean of z/|z| · [y = c]. `unbiased` drops each example's product with
     itself from the square, which otherwise adds about 2/n to it.
+
+    That square can be negative. Held at a floor, it then has no gradient. With `tangent`, the
+    root is replaced by its tangent at the square with self-pairs, and always has one.
     """
 
     FLOOR = 1e-4  # of the square, which can be negative, and whose root is steep near zero
 
-    def __init__(self, classes: int, unbiased: bool = True) -> None:
+    def __init__(self, classes: int, unbiased: bool = True, tangent: bool = False) -> None:
         super().__init__()
-        self.classes, self.unbiased = classes, unbiased
+        self.classes, self.unbiased, self.tangent = classes, unbiased, tangent
 
     def squared(self, z: Tensor, y: Tensor, domains: Sequence[int], pairs: Pairs) -> Tensor:
+        return self._squares(z, y, domains, pairs)[0]
+
+    def _squares(
+        self, z: Tensor, y: Tensor, domains: Sequence[int], pairs: Pairs
+    ) -> tuple[Tensor, Tensor]:
+        """The estimate, and the square with self-pairs."""
         n = z.shape[1]
         z = F.normalize(z, dim=-1)
         means = class_means(z, y, self.classes)
         square = _squared_distances(means, domains, pairs)
         if not self.unbiased:
-            return square
+            return square, square
         self_pairs = (z.square().sum((1, 2)) / n - means.square().sum(1)) / (n - 1)
-        return square - _sides(self_pairs, domains, pairs).sum(1)
+        return square - _sides(self_pairs, domains, pairs).sum(1), square
 
     def forward(self, z: Tensor, y: Tensor, domains: Sequence[int], pairs: Pairs) -> Tensor:
-        return self.squared(z, y, domains, pairs).clamp(min=self.FLOOR).sqrt()
+        square, with_self_pairs = self._squares(z, y, domains, pairs)
+        if not self.tangent:
+            return square.clamp(min=self.FLOOR).sqrt()
+        touching = with_self_pairs.detach().clamp(min=self.FLOOR).sqrt()
+        return (square / touching + touching) / 2
 
 
 class Adversarial(Estimator):

@@ -79,6 +79,11 @@ class Settings:
         absent = {key: field for key, field in cls.fields().items() if key not in stored}
         return {key: field.metadata.get("before", field.default) for key, field in absent.items()}
 
+    def _searches(self) -> dict[str, Search]:
+        """How a sweep draws each key that it draws."""
+        declared = {key: field.metadata.get("search") for key, field in self.fields().items()}
+        return {key: search for key, search in declared.items() if search}
+
     def to_dict(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in self.fields()}
 
@@ -90,6 +95,7 @@ class Hparams(Settings):
     weight_decay: float = hparam(0.0, search=log_uniform(-6, -2))
     adam_beta1: float = hparam(0.9, below=1)
     adam_beta2: float = hparam(0.999, below=1)
+    head_lr_factor: float = hparam(1.0)  # the classifier's rate, as a multiple of `lr`
 
     def rate(self, own: float | None) -> float:
         """A further learning rate, which is `lr` if it was left at None."""

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from dglib.data.catalog import Source
     from dglib.data.domains import Domains
     from dglib.reports.tables import Table
+    from dglib.study.search import Draws
 
 MOST_WORKERS = 512
 
@@ -44,6 +45,7 @@ def sweep(
     gpus_per_run: float = 1,
     dry_run: bool = False,
     progress: bool = True,
+    _draws: "Draws | None" = None,
     **config: Any,
 ) -> Any:
     """Run what `out` does not hold yet, and return its `Study`. A dry run returns an estimate.
@@ -68,7 +70,7 @@ def sweep(
         "leave_one_out": bool(leave_one_out),
     } | ({"ensemble": True} if ensemble else {})
     earlier, done = folder.earlier_work(out)
-    asked = request.Request(data, out, find_preset(preset), entries, budget, earlier)
+    asked = request.Request(data, out, find_preset(preset), entries, budget, earlier, _draws)
     if equal_compute:
         asked = asked.with_equal_compute(config)
     asked.check()

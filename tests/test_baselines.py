@@ -33,7 +33,7 @@ def test_groupdro_weights_follow_exponentiated_losses():
 
 
 def test_mixup_blends_inputs_and_labels_across_domains():
-    mixup, (x, y) = _, batch = tiny("mixup", sources=2, alpha=2)
+    mixup, (x, y) = _, batch = tiny("mixup", sources=2, alpha=2, form="original")
     share, w = deepcopy(mixup.rng).beta(2, 2), leaves(mixup.network)
     labels = torch.eye(3).double()[y]
     logits = feats(w, share * x + (1 - share) * x.flip(0)) @ w[4].T + w[5]
@@ -45,7 +45,9 @@ def test_mixup_blends_inputs_and_labels_across_domains():
 def test_coral_distance_is_the_gap_between_numpy_covariances():
     z = torch.randn(3, 9, 5).double()
     gaps = [((np.cov(a.T) - np.cov(b.T)) ** 2).sum() for a, b in combinations(z.numpy(), 2)]
-    assert CORAL.distance(z).item() == pytest.approx(np.mean(gaps) / (4 * 25))
+    assert CORAL.original_distance(z).item() == pytest.approx(np.mean(gaps) / (4 * 25))
+    means = [((a.mean(0) - b.mean(0)) ** 2).mean() for a, b in combinations(z.numpy(), 2)]
+    assert CORAL.distance(z).item() == pytest.approx(np.mean(gaps) / 25 + np.mean(means))
 
 
 def test_mmd_distance_is_the_unbiased_statistic_of_scikit_learns_kernels():
@@ -60,7 +62,7 @@ def test_mmd_distance_is_the_unbiased_statistic_of_scikit_learns_kernels():
         kernel(a, a)[apart].mean() + kernel(b, b)[apart].mean() - 2 * kernel(a, b).mean()
         for a, b in combinations(z, 2)
     ]
-    assert MMD.distance(torch.tensor(z)).item() == pytest.approx(np.mean(each))
+    assert MMD.original_distance(torch.tensor(z)).item() == pytest.approx(np.mean(each))
 
 
 @pytest.mark.parametrize("name", ["coral", "mmd"])
@@ -74,7 +76,7 @@ def test_a_penalty_is_added_with_its_weight(name):
 
 @pytest.mark.parametrize("name", ["dann", "cdann"])
 def test_the_discriminator_descends_what_the_featurizer_climbs(name):
-    method, (x, y) = _, batch = tiny(name, weight=3)
+    method, (x, y) = _, batch = tiny(name, weight=3, form="original")
     method.step = 2
     w, d = leaves(method.network), leaves(method.discriminator)
     out = hidden(d, feats(w, x)) @ d[2].T + d[3]
@@ -93,7 +95,7 @@ def test_the_discriminator_descends_what_the_featurizer_climbs(name):
 
 
 def test_mtl_classifies_from_each_domains_own_mean():
-    mtl, (x, y) = _, batch = tiny("mtl")
+    mtl, (x, y) = _, batch = tiny("mtl", form="original")
     w = leaves(mtl.network)
     logits = [z @ w[4][:, :6].T + w[4][:, 6:] @ z.mean(0) + w[5] for z in feats(w, x)]
     mtl.update(batch)
@@ -101,7 +103,7 @@ def test_mtl_classifies_from_each_domains_own_mean():
 
 
 def test_sagnet_shuffles_styles_and_confuses_the_style_network():
-    sagnet, batch = tiny("sagnet", weight=5)
+    sagnet, batch = tiny("sagnet", weight=5, form="original")
     w, s, y = leaves(sagnet.network), leaves(sagnet.style_network), batch.y.flatten()
     torch.manual_seed(1)
     other, share = torch.rand(24).argsort(), torch.rand(24, 1).double()

@@ -1,12 +1,14 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import dglib
-from dglib.reproduction import hull, ledger
+from dglib.reproduction import hull, link
 from dglib.reproduction.claims import CLAIMS, verdict
 from dglib.reproduction.experiments import experiments
+from dglib.reproduction.page import page
 
 ROOT = Path(__file__).parents[1]
 UP, DOWN, NOISE = [1.0, 1.1, 0.9], [-1.0, -1.1, -0.9], [1.0, -1.0, 0.5]
@@ -42,16 +44,18 @@ def test_every_comparison_is_in_an_experiment(preset):
         }
 
 
-def test_a_claim_is_not_run_until_all_its_runs_are_there(real_data, tmp_path):
-    ledger.reproduce(tmp_path, "smoke", ["8"], workers=1, ray=None)
-    assert ledger.page(tmp_path, "smoke").count("**Verdict: not run.**") == 9
-    log = tmp_path / "smoke/metareg-digits/records.jsonl"
-    log.write_text(log.read_text().split("\n", 1)[1])
-    assert ledger.page(tmp_path, "smoke").count("**Verdict: not run.**") == 10
+def test_the_link_is_within_targets_and_can_hold_validation_equal():
+    rng = np.random.default_rng(0)
+    skill, level = rng.normal(size=4000), np.repeat([0, 50], 2000)
+    noisy = [skill + rng.normal(size=4000) for _ in range(2)]
+    runs = pd.DataFrame({"group": level, "validation": skill, "accuracy": noisy[0] + level})
+    runs["sources"] = noisy[1] - level  # across targets it would seem to fall with accuracy
+    plain, held = link.correlations(runs, "sources")
+    assert plain == pytest.approx(6 / np.pi * np.arcsin(0.25), abs=0.04) and abs(held) < 0.06
 
 
 def test_the_page_in_the_docs_is_what_the_records_give():
-    assert (ROOT / "docs/claims.md").read_text("utf-8") == ledger.page(ROOT / "results", "laptop")
+    assert (ROOT / "docs/claims.md").read_text("utf-8") == page(ROOT / "results", "laptop")
 
 
 def test_doml_lowers_the_discrepancy_among_sources_and_keeps_their_accuracy(digits):

@@ -43,14 +43,15 @@ def test_fp16_scaling_rescues_tiny_gradients_and_backs_off_from_huge_ones():
 
 
 def test_second_order_methods_stay_in_fp32(data):
-    assert dglib.train(data, "d", "mldg", steps=1, precision="bf16").result["precision"] == "fp32"
+    options = {"steps": 1, "precision": "bf16", "second_order": True}
+    assert dglib.train(data, "d", "mldg", **options).result["precision"] == "fp32"
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_algorithm_steps_a_real_resnet50_on_pacs(real_data, name):
     data = dglib.load("pacs").sample(10)
     found = checks.check_resnet(data, name, checks.CPU, "resnet50.a1_in1k", batch_size=2)
-    assert found["precision"] == "fp32"
+    assert found["precision"] == ("bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32")
 
 
 @needs_cuda

@@ -20,14 +20,14 @@ def check(folder, tmp_path, monkeypatch):
     tiny = {"steps": 3, "image_size": 8, "batch_size": 2, "inner_steps": 1, "test_steps": 1}
 
     def small(sweep, data, algorithms, **options):
-        own = {k: v for k, v in tiny.items() if algorithms == ["doml"] or not k.endswith("_steps")}
+        own = {k: v for k, v in tiny.items() if "doml" in algorithms[0] or not k.endswith("_steps")}
         return sweep(data, algorithms, **options | own)
 
     monkeypatch.setattr(gpu_check, "pick_device", lambda _: CPU)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 0))
     monkeypatch.setattr(dglib, "load", lambda _: data)
     monkeypatch.setattr(dglib, "sweep", partial(small, dglib.sweep))
-    line = f"gpu_check --part pacs --backbone convnet --out {tmp_path}"
+    line = f"gpu_check --part short --part pacs --backbone convnet --out {tmp_path}"
     monkeypatch.setattr("sys.argv", line.split())
     handlers = {number: signal.getsignal(number) for number in (signal.SIGALRM, signal.SIGTERM)}
     yield gpu_check.main
@@ -51,9 +51,9 @@ def test_it_saves_when_time_is_up_and_goes_on_from_there(check, tmp_path, monkey
     assert ended.value.code == 0
     assert len(list(tmp_path.rglob("checkpoint.pt"))) == 1
     check()
-    assert steps == [0, 1, 2] * 24 and set(dglib.Study.open(tmp_path / "pacs").table().frame.n) == {
-        3
-    }
+    assert steps == [0, 1, 2] * (8 + 24)
+    for name, seeds in ("pacs-short", 1), ("pacs", 3):
+        assert set(dglib.Study.open(tmp_path / name).table().frame.n) == {seeds}
 
 
 def test_a_failed_check_is_not_recorded_and_a_passed_one_is_not_repeated(tmp_path):

@@ -35,7 +35,7 @@ class Algorithm(nn.Module):
         self.step = 0  # updates done so far; the loop sets it
         self.preparation_steps = 0
         self.second_order = False  # True keeps the featurizer in fp32, and uncompiled
-        self.optimizer = self.adam(network.parameters())
+        self.optimizer = self.adam(self._by_rate(network.featurizer, network.classifier))
         self.setup()
 
     @classmethod
@@ -72,7 +72,15 @@ class Algorithm(nn.Module):
         """The classifier's mean loss on features."""
         return self.network.loss(self.network.classifier(z), y).mean()
 
-    def adam(self, parameters: Iterable[Tensor], **changes: Any) -> torch.optim.Adam:
+    def _by_rate(self, featurizer: nn.Module, head: nn.Module) -> list[Any]:
+        """Parameters for `adam`, with those of `head` at `head_lr_factor` times the rate."""
+        body = list(featurizer.parameters())
+        if self.hp.head_lr_factor == 1:
+            return [*body, *head.parameters()]
+        faster = {"params": list(head.parameters()), "lr": self.hp.lr * self.hp.head_lr_factor}
+        return [{"params": body}, faster]
+
+    def adam(self, parameters: Iterable[Any], **changes: Any) -> torch.optim.Adam:
         betas = self.hp.adam_beta1, self.hp.adam_beta2
         options = {"lr": self.hp.lr, "betas": betas, "weight_decay": self.hp.weight_decay}
         return torch.optim.Adam(parameters, fused=True, **(options | changes))

@@ -1,20 +1,35 @@
 """C-DANN: make the features of each class alike across sources, not only the features overall.
 
-One discriminator per class sees that class alone. One more sees every example, weighted so
-that the classes count equally in each source. They share a hidden layer.
+In DomainBed's form, the discriminator sees the features plus a learnt vector for the class, and
+the classes count equally. In the original form, one discriminator per class sees that class alone,
+and one more sees every example, weighted so that the classes count equally in each source.
 
 Li et al., Deep domain generalization via conditional invariant adversarial networks, ECCV 2018.
 """
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from dglib.algorithms.base import cross_entropy
 from dglib.algorithms.dann import DANN
 
 
 class CDANN(DANN):
+    def setup(self) -> None:
+        super().setup()
+        if self.hp.form == "domainbed":
+            self.class_vectors = nn.Embedding(self.network.outputs, self.network.featurizer.width)
+            self.critic_optimizer.add_param_group({"params": self.class_vectors.parameters()})
+
+    def critic_input(self, z: Tensor, y: Tensor) -> Tensor:
+        return z + self.class_vectors(y)
+
+    def pooled(self, losses: Tensor, y: Tensor) -> Tensor:
+        of_its_class = (y[..., None] == y.flatten()).sum(-1)
+        return (losses / of_its_class).sum() / self.network.outputs
+
     def outputs(self) -> int:
-        return (self.network.outputs + 1) * self.n_sources
+        heads = self.network.outputs + 1 if self.hp.form == "original" else 1
+        return heads * self.n_sources
 
     def domain_loss(self, guesses: Tensor, source: Tensor, y: Tensor) -> Tensor:
         heads = guesses.unflatten(-1, (-1, self.n_sources))  # (sources, n, classes + 1, sources)

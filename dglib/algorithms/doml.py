@@ -27,6 +27,7 @@ from dglib.models import Network
 class DOMLHparams(Hparams):
     beta: float = hparam(1.0, search=around())
     estimator: Literal["closed-form", "critic", "ce-gap"] = hparam("closed-form", paper="ce-gap")
+    root: Literal["clamp", "tangent"] = hparam("clamp")  # of the closed form's square
     inner: Literal["disc", "task", "disc+task"] = hparam("disc")
     outer: Literal["disc", "task", "none"] = hparam("disc")
     task_on: Literal["sources", "meta-sources"] = hparam("sources")
@@ -51,7 +52,7 @@ class DOML(Algorithm):
         self.adapted = deepcopy(self.network.featurizer)  # ψ′, one buffer for every episode
         inner_lr = hp.rate(hp.inner_lr)
         self.inner_optimizer = self.adam(self.adapted.parameters(), lr=inner_lr, weight_decay=0)
-        self.disc: Estimator = ClosedForm(classes)
+        self.disc: Estimator = ClosedForm(classes, tangent=hp.root == "tangent")
         if hp.estimator != "closed-form":
             lr = hp.rate(hp.critic_lr)
             shape = self.n_sources, self.adapted.width, classes

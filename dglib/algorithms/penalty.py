@@ -3,10 +3,11 @@
 from torch import Tensor
 
 from dglib.algorithms.base import Algorithm, Batch, Losses
-from dglib.hparams import Hparams, around, hparam
+from dglib.algorithms.forms import TwoForms
+from dglib.hparams import around, hparam
 
 
-class PenaltyHparams(Hparams):
+class PenaltyHparams(TwoForms):
     weight: float = hparam(1.0, search=around())
 
 
@@ -20,8 +21,13 @@ class FeaturePenalty(Algorithm):
         """The mean over pairs of sources, from features of shape (sources, n, width)."""
         raise NotImplementedError
 
+    @staticmethod
+    def original_distance(z: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def update(self, batch: Batch) -> Losses:
         z = self.features(batch)
-        task, distance = self.task_loss(z, batch.y), self.distance(z)
+        task = self.task_loss(z, batch.y)
+        distance = self.distance(z) if self.hp.form == "domainbed" else self.original_distance(z)
         self.descend(task + self.hp.weight * distance)
         return {"task": task, "distance": distance}

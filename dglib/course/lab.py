@@ -19,10 +19,10 @@ class _Switch(Settings):
 
 
 class Lab:
-    """It is live if asked to be, and always at the `paper` preset, of which nothing is recorded."""
+    """It is live if asked to be, and always at the presets that fine-tune."""
 
     def __init__(self, notebook: str, preset: str, live: object, seed: int, out_dir: str) -> None:
-        self.live = _Switch.parse({"live": live}).live or preset == "paper"
+        self.live = _Switch.parse({"live": live}).live or preset in ("desktop", "paper")
         self.notebook, self.seed = notebook, seed
         self.preset = preset if self.live else "laptop"
         self.out = Path(str(out_dir)).expanduser() if self.live else RESULTS

@@ -22,6 +22,10 @@ def to_device(module: Module, device: torch.device) -> Module:
     return module.to(device, memory_format=image_layout(device))  # type: ignore[call-overload]
 
 
+def batch_norms(module: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
+    return [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+
+
 class Featurizer(nn.Module):
     """Raw inputs to fp32 features: normalisation, a body, and dropout."""
 
@@ -40,6 +44,7 @@ class Featurizer(nn.Module):
         self.register_buffer("scale", torch.ones(stats))
         self.precision = "fp32"
         self.compiled = False
+        self.trains_batch_norm = False
         self.loss_scale: LossScale | None = None
         self.train()
 
@@ -52,11 +57,11 @@ class Featurizer(nn.Module):
         self.loss_scale = LossScale() if precision == "fp16" else None
 
     def train(self, mode: bool = True) -> Self:
-        """Batch-norm statistics stay frozen: a batch of mixed domains would blur them."""
+        """A training pass never changes the stored batch-norm statistics."""
         super().train(mode)
-        for module in self.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.eval()
+        for layer in batch_norms(self):
+            layer.train(mode and self.trains_batch_norm)
+            layer.momentum = 0.0
         return self
 
     def forward(self, x: Tensor, edit: Edit | None = None) -> Tensor:

@@ -22,13 +22,17 @@ class Network(nn.Module):
         self.input_shape, self.outputs, self.task = input_shape, outputs, task
         self.featurizer = featurizer
         self.classifier = classifier
+        self.label_smoothing = 0.0
 
     def forward(self, x: Tensor) -> Tensor:
         return self.classifier(self.featurizer(x))
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """The task's loss for each example, in the shape of y."""
-        return self.task.loss(outputs, y)
+        """The task's loss for each example, in the shape of y. In training it is smoothed."""
+        losses = self.task.loss(outputs, y)
+        if self.training and self.label_smoothing:
+            losses = losses.lerp(-outputs.log_softmax(-1).mean(-1), self.label_smoothing)
+        return losses
 
 
 class _Concatenated(nn.ModuleList):

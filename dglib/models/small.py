@@ -22,15 +22,32 @@ def mlp(shape: tuple[int, ...], width: int, dropout: float) -> Featurizer:
 
 def convnet(shape: tuple[int, ...], width: int, dropout: float) -> Featurizer:
     """Four convolutions with group norm, then a global average."""
-    if len(shape) != 3 or shape[0] > min(shape[1:]):
-        raise DglibError(f"convnet needs (channels, height, width) images, not the shape {shape}.")
+    _check_images("convnet", shape)
     stages = [(shape[0], 32, 1), (32, 64, 2), (64, 64, 2), (64, width, 1)]
-    blocks = [
-        nn.Sequential(nn.Conv2d(i, o, 3, stride, 1), nn.GroupNorm(math.gcd(8, o), o), nn.ReLU())
-        for i, o, stride in stages
-    ]
+    blocks = [_block(*stage) for stage in stages]
     body = nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten())
     return Featurizer(body, width, "1", (shape[0], 1, 1), dropout)
 
 
-OWN_BACKBONES = {"mlp": mlp, "convnet": convnet}
+def small_convnet(shape: tuple[int, ...], width: int, dropout: float) -> Featurizer:
+    """For digits on a CPU: it halves the image at once, and ends in a dense layer."""
+    _check_images("small-convnet", shape)
+    blocks = _block(shape[0], 32, 2, 5), _block(32, 48, 2), _block(48, 48, 1), _block(48, 64, 2)
+    positions = math.ceil(shape[1] / 8) * math.ceil(shape[2] / 8)
+    body = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(64 * positions, width), nn.ReLU())
+    return Featurizer(body, width, "1", (shape[0], 1, 1), dropout)
+
+
+def _block(inputs: int, outputs: int, stride: int, kernel: int = 3) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2)
+    return nn.Sequential(convolution, nn.GroupNorm(math.gcd(8, outputs), outputs), nn.ReLU())
+
+
+def _check_images(backbone: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 3 or shape[0] > min(shape[1:]):
+        raise DglibError(
+            f"{backbone} needs (channels, height, width) images, not the shape {shape}."
+        )
+
+
+OWN_BACKBONES = {"mlp": mlp, "convnet": convnet, "small-convnet": small_convnet}

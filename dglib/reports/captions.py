@@ -21,9 +21,12 @@ def what_was_trained(study: Results) -> str:
     }
     trials = study._budget["trials"]
     budget = f"{trials} trials per repetition" if trials > 1 else "no tuning"
+    if "draws" in about:
+        budget = f"{budget}, {about['draws']}" if trials > 1 else about["draws"]
     overrides = (item for each in about.get("overrides", {}).values() for item in each.items())
     changed = sorted({f"{k}={v}" for k, v in overrides if k not in _NOT_SETTINGS})
     machines = sorted({record.hardware for record in study._records.values()} - {""})
+    machines += sorted({record.precision for record in study._records.values()} - {""})
     parts = [f"preset {about['preset']}", *sorted(models), f"{about['split']} splits", budget]
     if changed:
         parts.append("with " + ", ".join(changed))

@@ -1,13 +1,16 @@
 """The papers' ten claims, each as comparisons that the records can settle."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dglib.reproduction import experiments as e
+from dglib.reproduction import published
 from dglib.study import statistics
 
 MARGIN = 0.3  # points: the smallest difference that MetaReg's supplement counts as a gain
+DISCREPANCY_MARGIN = 0.02  # the paper has only plots; this is two points of a gap in error
+ANSWERS = "supported", "contradicted", "not reproduced"
 
 
 class Comparison(NamedTuple):
@@ -19,6 +22,11 @@ class Comparison(NamedTuple):
     quantity: str = "accuracy"  # or a discrepancy: "sources" or "target"
     under: float | None = None
     domain: str | None = None  # one target, instead of the average
+    matters: float = MARGIN  # how far on the claim's side the paper puts it
+
+    def margins(self, differences: list[float]) -> list[float]:
+        """Signed so that the claim needs them above 0."""
+        return differences if self.under is None else [self.under - d for d in differences]
 
 
 @dataclass(frozen=True)
@@ -27,29 +35,47 @@ class Claim:
     published: str
     comparisons: list[Comparison] = field(default_factory=list)
     remarks: Callable[[str], str] = lambda preset: ""
+    controls: list[Comparison] = field(default_factory=list)  # shown, and no part of the verdict
+    desktop: list[Comparison] = field(default_factory=list)  # likewise, from that preset's runs
 
     @property
     def experiments(self) -> list[str]:
         return list(dict.fromkeys(c.experiment for c in self.comparisons)) or ["hull"]
 
 
-def verdict(margins: list[list[float]]) -> str:
+def verdict(margins: list[list[float]], matters: Sequence[float | None] = ()) -> str:
     """Each list is one comparison's repetitions, signed so that the claim needs them above 0.
 
-    Support needs every comparison to pass, which takes no correction. Contradiction needs only
-    one to fail, and so is corrected for their number.
+    Support needs every comparison to pass, which takes no correction. The other answers need only
+    one, and so are corrected for their number. `matters` has each one's claimed gain, if any.
     """
     found = [statistics.interval(values) for values in margins]
     if all(i.mean > 0 and i.p < 0.05 for i in found):
         return "supported"
-    corrected = statistics.holm([i.p for i in found])
-    if any(i.mean < 0 and p < 0.05 for i, p in zip(found, corrected, strict=True)):
+    if _one_is_negative(found):
         return "contradicted"
+    claimed = [(values, gain) for values, gain in zip(margins, matters, strict=False) if gain]
+    if _one_is_negative([statistics.interval([v - gain for v in vs]) for vs, gain in claimed]):
+        return "not reproduced"
     return "inconclusive"
 
 
+def _one_is_negative(found: list[statistics.Interval]) -> bool:
+    corrected = statistics.holm([i.p for i in found])
+    return any(i.mean < 0 and p < 0.05 for i, p in zip(found, corrected, strict=True))
+
+
+def _as_published(experiment: str, a: str, b: str) -> Comparison:
+    gain = published.average(experiment, a) - published.average(experiment, b)
+    return Comparison(experiment, a, b, matters=round(gain, 1))
+
+
 def _doml_beats_all(experiment: str) -> list[Comparison]:
-    return [Comparison(experiment, "doml", rival) for rival in ["erm", *e.BASELINES]]
+    return [_as_published(experiment, "doml", rival) for rival in ["erm", *e.BASELINES]]
+
+
+def _lower(experiment: str, higher: str, lower: str, quantity: str) -> Comparison:
+    return Comparison(experiment, higher, lower, quantity, matters=DISCREPANCY_MARGIN)
 
 
 def _set_size_remarks(preset: str) -> str:
@@ -61,11 +87,14 @@ def _set_size_remarks(preset: str) -> str:
     )
 
 
+_PAIR, _ON_DESKTOP = ("erm", "doml"), ("pacs", "rotated-mnist")
 CLAIMS = {
     1: Claim(
         "DOML beats ERM and ten other baselines on PACS",
         "86.8, against 85.5 for ERM and 86.3 for the best baseline (DOML, Tables 2 and 5)",
         _doml_beats_all("pacs"),
+        controls=[Comparison("pacs", e.USUAL_MOMENTUM, other, matters=1.3) for other in _PAIR],
+        desktop=[Comparison(name, "doml", "erm") for name in _ON_DESKTOP],
     ),
     2: Claim(
         "DOML beats ERM and ten other baselines on DomainNet",
@@ -75,18 +104,20 @@ CLAIMS = {
     3: Claim(
         "Discrepancy is the best inner and outer objective, and no outer loop is the worst",
         "disc/disc 86.8, the other pairs 84.7 to 85.9, no outer loop 83.7 (DOML, Table 3)",
-        [Comparison("ablations", "doml", other) for other in e.ABLATIONS]
-        + [Comparison("ablations", other, e.INVARIANT) for other in e.ABLATIONS[1:]],
+        [_as_published("ablations", "doml", other) for other in e.ABLATIONS]
+        + [_as_published("ablations", other, e.INVARIANT) for other in e.ABLATIONS[1:]],
     ),
     4: Claim(
         "DOML and invariant learning lower the discrepancy between sources",
         "a plot, in which both lie below ERM (DOML, Figure 3a)",
-        [Comparison("ablations", "erm", other, "sources") for other in ("doml", e.INVARIANT)],
+        [_lower("ablations", "erm", other, "sources") for other in ("doml", e.INVARIANT)],
+        desktop=[_lower(name, "erm", "doml", "sources") for name in _ON_DESKTOP],
     ),
     5: Claim(
         "DOML lowers the discrepancy to the target the most",
         "plots, in which DOML lies below ERM and invariant learning (DOML, Figures 3b and 4)",
-        [Comparison("ablations", other, "doml", "target") for other in ("erm", e.INVARIANT)],
+        [_lower("ablations", other, "doml", "target") for other in ("erm", e.INVARIANT)],
+        desktop=[_lower(name, "erm", "doml", "target") for name in _ON_DESKTOP],
     ),
     6: Claim(
         "More sizes of meta-source set help, and cost more",
@@ -108,10 +139,14 @@ CLAIMS = {
         "MetaReg helps inside the sources' range of angles, and not outside it",
         "from 95.9 to 96.7 at 20°, and from 57.3 to 56.8 at 60° (MetaReg supplement, Table 2)",
         [
-            Comparison("metareg-digits", e.WHOLE_NETWORK, "erm", domain="20"),
-            Comparison("metareg-digits", e.WHOLE_NETWORK, "erm", under=MARGIN, domain="60"),
+            Comparison("metareg-digits", e.WHOLE_NETWORK, "erm", domain="20", matters=0.8),
+            Comparison(
+                "metareg-digits", e.WHOLE_NETWORK, "erm", under=MARGIN, domain="60", matters=0.8
+            ),
         ],
-        lambda _: "The sources are 0°, 10° and 30°. The report also has a tuned plain L1 penalty.",
+        lambda _: "The sources are 0°, 10° and 30°. `meta_fraction=0` is a plain L1 penalty.",
+        [Comparison("metareg-digits", e.WHOLE_NETWORK, e.PLAIN_L1, domain="20", matters=0.8)],
+        [Comparison("rotated-mnist", "metareg", "erm", domain=angle) for angle in ("30", "75")],
     ),
     9: Claim(
         "Unrolling helps up to 3 steps, then levels off",

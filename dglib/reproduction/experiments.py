@@ -24,6 +24,8 @@ PLAIN_L1 = f"{WHOLE_NETWORK}:meta_fraction=0"
 UNROLLED = {depth: f"metareg:unroll={depth}" for depth in range(1, 6)}
 ALL_BUT_ONE = "metareg:unroll=3:all_but_one=true"
 ESTIMATORS = [f"doml:estimator={name}" for name in ("closed-form", "critic", "ce-gap")]
+TANGENT = "doml:estimator=closed-form:root=tangent"
+USUAL_MOMENTUM = "doml:adam_beta1=0.9"  # DOML's search draws 0 or 0.5, and its rivals have 0.9
 AVERAGED = ["erm", "erm:average=ema", "erm:average=swad"]
 RECIPES = [*AVERAGED, *(spec.replace("erm", "erm:steps=1000") for spec in AVERAGED)]
 # DOML's meta-test steps away from the averaged weights, so one row goes without it.
@@ -51,7 +53,8 @@ class Experiment:
 
 def experiments(preset: str) -> dict[str, Experiment]:
     paper = preset == "paper"
-    everything = Experiment("pacs", METHODS, 20, 3, options={"equal_compute": True})
+    rows = [*METHODS, "doml:estimator=ce-gap"] if paper else METHODS  # what the authors ran
+    everything = Experiment("pacs", rows, 20, 3, options={"equal_compute": True})
     measured = {"measure_discrepancy": True}
     recipes = Experiment("pacs", RECIPES, trials=5, options={"ensemble": True})
     if preset != "laptop":  # only there is 1,000 steps a longer run
@@ -59,7 +62,7 @@ def experiments(preset: str) -> dict[str, Experiment]:
     dinov2 = {"backbone": "dinov2-small", "freeze": True}
     found = {
         "estimators": Experiment(
-            "rotated-mnist", ["erm", *ESTIMATORS], options=measured | {"targets": ["75"]}
+            "rotated-mnist", ["erm", *ESTIMATORS, TANGENT], options=measured | {"targets": ["75"]}
         ),
         "metareg-digits": Experiment(
             "rotated-mnist",
@@ -85,6 +88,12 @@ def experiments(preset: str) -> dict[str, Experiment]:
             recipes, dataset="rotated-mnist", algorithms=recipes.algorithms[:-1], seeds=3
         ),
     }
+    if preset == "desktop":  # a run takes minutes, so nothing is searched
+        found = {name: replace(e, trials=1, seeds=2) for name, e in found.items()}
+        found = {name: e for name, e in found.items() if "ensemble" not in e.options}
+        found["pacs"] = Experiment("pacs", ["erm", "doml", "metareg"], seeds=2, options=measured)
+        digits = ["erm", "mldg", "metareg", "doml"]
+        found["rotated-mnist"] = Experiment("rotated-mnist", digits, seeds=3, options=measured)
     if preset == "smoke":
         for name, e in found.items():
             options = {key: value for key, value in e.options.items() if key != "steps"}

@@ -1,110 +1,96 @@
-"""Run the claims' experiments, and write the page of verdicts from their records."""
+"""Run the claims' experiments, and find what their records say of each claim."""
 
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from dglib.errors import DglibError, note, unknown
-from dglib.reports import captions, tables
+from dglib.reports import captions
 from dglib.reports.formats import markdown_grid, markdown_text, number
-from dglib.reproduction import hull, views
-from dglib.reproduction.claims import CLAIMS, MARGIN, Claim, Comparison, verdict
+from dglib.reproduction import confirmation, hull, views
+from dglib.reproduction.claims import CLAIMS, Claim, verdict
+from dglib.reproduction.confirmation import Confirmation
+from dglib.reproduction.evidence import Evidence, gather
 from dglib.reproduction.experiments import experiments
 from dglib.study import records, statistics
 from dglib.sweeps import Study
 from dglib.training.presets import find_preset
 
-INTRODUCTION = f"""\
-# The papers' claims
-
-`make claims` writes this page from `results/`. Published figures are from the DOML paper and
-MetaReg's supplement, cited in [methods.md](methods.md). Every other figure is measured.
-
-## The rule
-
-A claim is a set of comparisons. Each is a difference between two methods, averaged over the
-targets, paired by repetition, and tested with Student's t. Models are selected by training-domain
-validation. "Helps" needs a difference above 0. "Gains nothing" needs one below {MARGIN} points, the
-smallest that MetaReg's supplement counts as a gain.
-
-- **supported**: every comparison goes the claim's way, at two-sided p < 0.05.
-- **contradicted**: one goes the other way, at p < 0.05 after Holm's correction within the claim.
-- **inconclusive**: neither. Three or five repetitions can show only large differences.
-- **not run**: a run that the claim needs is absent.
-
-Differences that are all equal have no interval, and get the sign test instead.
-Claim 7 is an inequality: it is supported if it holds in every run, and contradicted otherwise.
-"""
-LIMITS = {
-    "smoke": "At `smoke` scale a verdict tests plumbing, and means nothing.",
-    "laptop": "At `laptop` scale this does not settle the claim for a fine-tuned ResNet-50.",
-    "paper": "",
-}
+CONFIRM = "confirm-"  # before an experiment's name
+ON_DESKTOP = ["rotated-mnist", "pacs"]  # all that this preset runs unless it is asked for more
 
 
 class Finding(NamedTuple):
     verdict: str
     evidence: str = ""
     intervals: tuple[statistics.Interval, ...] = ()  # of A - B, for each comparison
+    confirmed: bool = False  # by a plan, on fresh seeds
 
 
 def reproduce(
-    out: Path, preset: str, only: list[str] | None, workers: int, ray: str | None, **config: Any
+    out: Path,
+    preset: str,
+    only: list[str] | None,
+    workers: int,
+    ray: str | None,
+    plans_only: bool = False,
+    **config: Any,
 ) -> None:
     """Asked for everything, it passes over an experiment whose data is absent, and says so."""
     preset = find_preset(preset)
-    known = experiments(preset)
-    choices = {name: [name] for name in [*known, "hull", *views.VIEWS]}
-    choices |= {str(n): claim.experiments for n, claim in CLAIMS.items()}
+    known, choices, root = experiments(preset), _choices(preset), out / preset
     if strange := [item for item in only or [] if item not in choices]:
         raise unknown("claim or experiment", strange[0], choices)
-    for name in dict.fromkeys(name for item in only or choices for name in choices[item]):
+    asked = only or (ON_DESKTOP if preset == "desktop" else choices)
+    how: dict[str, Any] = {"workers": workers, "ray": ray} | config
+    for name in dict.fromkeys(name for item in asked for name in choices[item]):
         try:
-            data = known.get(name, known["pacs"]).load()
+            data = known.get(name.removeprefix(CONFIRM), known["pacs"]).load()
         except DglibError as error:
             if only:
                 raise
             note(f"Not running {name}: {error}")
             continue
         if name == "hull":
-            hull.run(data, out / preset / name, preset, **config)
+            hull.run(data, root / name, preset, **config)
         elif name in views.VIEWS:
-            views.record(name, data, out / preset / name, preset, **config)
+            views.record(name, data, root / name, preset, **config)
+        elif name in known:
+            known[name].run(data, root / name, preset, **how)
         else:
-            known[name].run(data, out / preset / name, preset, workers=workers, ray=ray, **config)
+            stages = Confirmation(name.removeprefix(CONFIRM), root, preset)
+            stages.write_plan(data, **how)
+            if not plans_only:
+                stages.confirm(data, **how)
+
+
+def _choices(preset: str) -> dict[str, list[str]]:
+    """What `only` may name, and the work that each name stands for."""
+    names = [*experiments(preset), "hull", *views.VIEWS]
+    if preset in confirmation.PRESETS:
+        names += [CONFIRM + name for name in names if confirmation.comparisons(name)]
+    choices = {name: [name] for name in names}
+    for n, claim in CLAIMS.items():
+        work = [start + name for start in ("", CONFIRM) for name in claim.experiments]
+        choices[str(n)] = [name for name in work if name in names]
+    return choices
 
 
 def findings(folder: Path) -> dict[int, Finding]:
-    """What the experiments in `folder` say of each claim."""
-    study = cache(_whole_study)
-    return {
-        n: _compare(claim, folder, study) if claim.comparisons else _check_hull(folder)
-        for n, claim in CLAIMS.items()
-    }
+    """What the experiments in `folder` say of each claim. A confirmation has the last word."""
+    whole = cache(whole_study)
+
+    def finding(claim: Claim) -> Finding:
+        if not claim.comparisons:
+            return _check_hull(folder)
+        searches = {name: study for name in claim.experiments if (study := whole(folder / name))}
+        return _confirmed(claim, folder) or _from_searches(claim, searches)
+
+    return {n: finding(claim) for n, claim in CLAIMS.items()}
 
 
-def page(out: Path, preset: str) -> str:
-    preset = find_preset(preset)
-    summary = [["#", "Claim", f"Verdict at `{preset}` scale"]]
-    sections: list[str] = []
-    for n, found in findings(out / preset).items():
-        claim = CLAIMS[n]
-        summary.append([str(n), claim.statement, found.verdict])
-        command = f"dglib claims --only {n} --out {out.name} --preset"
-        parts = [f"## {n}. {claim.statement}", f"**Published:** {claim.published}."]
-        if found.verdict == "not run":
-            parts.append(f"**Verdict: not run.** To run it at full scale: `{command} paper`")
-        else:
-            parts += [found.evidence, claim.remarks(preset)]
-            parts.append(f"**Verdict: {found.verdict}.** {LIMITS[preset]}".strip())
-            parts.append(f"To rerun it, delete its folder and run `{command} {preset}`.")
-        sections += filter(None, parts)
-    return "\n\n".join([INTRODUCTION + "\n## Verdicts", markdown_grid(summary), *sections]) + "\n"
-
-
-def _whole_study(folder: Path) -> Study | None:
+def whole_study(folder: Path) -> Study | None:
     if not (folder / records.SWEEP).exists():
         return None
     study = Study.open(folder)
@@ -112,46 +98,69 @@ def _whole_study(folder: Path) -> Study | None:
     return None if gaps.to_numpy().any() else study
 
 
-def _compare(claim: Claim, folder: Path, whole: Callable[[Path], Study | None]) -> Finding:
-    studies = {name: study for name in claim.experiments if (study := whole(folder / name))}
+def _confirmed(claim: Claim, folder: Path) -> Finding | None:
+    stages = {name: Confirmation(name, folder, folder.name) for name in claim.experiments}
+    studies = {name: study for name, each in stages.items() if (study := each.finished())}
+    if len(studies) < len(stages):
+        return None
+    found, controls = (
+        [gather(studies[c.experiment], *stages[c.experiment].as_planned(c)) for c in each]
+        for each in (claim.comparisons, claim.controls)
+    )
+    gains = [each.comparison.matters if each.comparison.under is None else None for each in found]
+    text = f"**Confirmed:** {sources(studies, folder)}.\n\n{evidence_grid(found, controls)}"
+    return Finding(verdict(_margins(found), gains), text, _intervals(found), confirmed=True)
+
+
+def _from_searches(claim: Claim, studies: dict[str, Study]) -> Finding:
     if len(studies) < len(claim.experiments):
         return Finding("not run")
+    found = [gather(studies[c.experiment], c) for c in claim.comparisons]
+    root = next(iter(studies.values())).folder.parent
+    text = f"**Measured, with no plan:** {sources(studies, root)}.\n\n{evidence_grid(found, [])}"
+    return Finding(verdict(_margins(found)), text, _intervals(found))
+
+
+def _margins(found: list[Evidence]) -> list[list[float]]:
+    return [each.comparison.margins(each.differences) for each in found]
+
+
+def _intervals(found: list[Evidence]) -> tuple[statistics.Interval, ...]:
+    return tuple(statistics.interval(each.differences) for each in found)
+
+
+def sources(studies: dict[str, Study], root: Path) -> str:
+    """Each sweep's place, from the folder above `root` on, and what it trained."""
+    return "; ".join(
+        f"`{root.parent.name}/{root.name}/{study.folder.relative_to(root).as_posix()}` "
+        f"({markdown_text(captions.what_was_trained(study))})"
+        for study in studies.values()
+    )
+
+
+def evidence_grid(decisive: list[Evidence], others: list[Evidence]) -> str:
     grid = [["Of", "A", "B", "Mean of A", "Mean of B", "A − B", "95% interval", "n", "Needs"]]
-    margins, intervals = [], []
-    for c in claim.comparisons:
-        a, b = (_values(studies[c.experiment], label, c) for label in (c.a, c.b))
-        differences = statistics.paired(a, b)
-        margins.append(differences if c.under is None else [c.under - d for d in differences])
-        intervals.append(found := statistics.interval(differences))
+    for place, each in enumerate(decisive + others):
+        c, found = each.comparison, statistics.interval(each.differences)
         digits = ".2f" if c.quantity == "accuracy" else ".3f"
         what = {"sources": "discrepancy among sources", "target": "discrepancy to target"}
-        where = studies[c.experiment].about["dataset"] + (f" at {c.domain}°" if c.domain else "")
+        where = each.dataset + (f" at {c.domain}°" if c.domain else "")
+        needs = f"above 0; {c.matters:g} matters" if c.under is None else f"below {c.under}"
         grid.append(
             [
                 f"{where}, {what.get(c.quantity, 'accuracy')}",
                 *(f"`{label}`" for label in (c.a, c.b)),
-                *(number(statistics.interval([*v.values()]).mean, digits) for v in (a, b)),
+                *(
+                    number(statistics.interval([*v.values()]).mean, digits)
+                    for v in (each.a, each.b)
+                ),
                 number(found.mean, "+" + digits),
                 f"{number(found.low, '+' + digits)} to {number(found.high, '+' + digits)}",
                 str(found.n),
-                "above 0" if c.under is None else f"below {c.under}",
+                needs if place < len(decisive) else "no part of the verdict",
             ]
         )
-    scales = [
-        f"`{folder.parent.name}/{folder.name}/{name}` "
-        f"({markdown_text(captions.what_was_trained(study))})"
-        for name, study in studies.items()
-    ]
-    evidence = f"**Measured:** {'; '.join(scales)}.\n\n{markdown_grid(grid)}"
-    return Finding(verdict(margins), evidence, tuple(intervals))
-
-
-def _values(study: Study, label: str, comparison: Comparison) -> tables.BySeed:
-    measure = tables.metric(study)
-    if comparison.quantity != "accuracy":
-        measure = tables.discrepancy(comparison.quantity)
-    row = tables.cells(study, "training-domain", measure)[label]
-    return row[comparison.domain] if comparison.domain else tables.averages(row)
+    return markdown_grid(grid)
 
 
 def _check_hull(folder: Path) -> Finding:

@@ -54,6 +54,10 @@ METAREG_DIGITS = {"erm": {"20": 95.9, "60": 57.3}, WHOLE_NETWORK: {"20": 96.7, "
 LONGER_ERM = 44.0  # on DomainNet after 15,000 steps, in the SWAD paper
 
 
+def average(name: str, algorithm: str) -> float:
+    return _TABLES[name][1][algorithm][2]
+
+
 def frame(name: str) -> pd.DataFrame:
     """A table of the DOML paper, laid out like `Table.frame`."""
     domains, table = _TABLES[name]

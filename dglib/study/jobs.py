@@ -50,6 +50,7 @@ class Job:
         by_target = (
             {plan.targets[0]: metrics["target"]} if alone else metrics.get("each_target", {})
         )
+        precision = run.result.get("frozen", run.result)["precision"]
         return self.record(
             steps=[row["step"] for row in run._history],
             val=curve(f"val_{self.metric}"),
@@ -63,6 +64,7 @@ class Job:
             seconds=round(run.result["seconds"], 2),
             passes=round(passes, 6),
             hardware=run.result["hardware"],
+            precision="" if precision == "fp32" else precision,
         )
 
     def failure(self, error: BaseException) -> Record:

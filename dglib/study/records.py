@@ -71,6 +71,7 @@ class Record:
     seconds: float | None = None
     passes: float | None = None  # examples through the featurizer, in millions
     hardware: str = ""
+    precision: str = ""  # of the backbone, if it was not fp32
 
     @property
     def key(self) -> Key:

@@ -14,7 +14,7 @@ from dglib.study import ensembles, grids, search
 from dglib.study.grids import Grid
 from dglib.study.jobs import Job
 from dglib.study.records import Key, Record, run_folder
-from dglib.study.search import Entry
+from dglib.study.search import Draws, Entry
 from dglib.tasks import METRICS, Scale
 from dglib.training.config import newer_keys
 from dglib.training.plan import Plan, make_plan
@@ -30,6 +30,7 @@ class Request:
     entries: dict[str, Entry]
     budget: Grid  # the grid, but for its algorithms
     earlier: dict[str, Any] | None  # the folder's description, if it has any work
+    draws: Draws | None = None
 
     @cached_property
     def grid(self) -> Grid:
@@ -82,7 +83,10 @@ class Request:
 
     def job(self, key: Key) -> Job:
         entry, inherited = self.entries[key.algorithm], self.plans[key.algorithm].preset_values
-        drawn = self.drawn(key.algorithm, key.seed, key.trial)
+        if self.draws and self.draws.given:
+            drawn = self.draws.given[key.algorithm][",".join(key.held_out)]
+        else:
+            drawn = self.drawn(key.algorithm, 0 if self.draws else key.seed, key.trial)
         settings = inherited, entry.fixed, drawn
         return Job(key, entry.algorithm, self.preset, *settings, self.scale.name, METRICS)
 

@@ -38,15 +38,24 @@ class Entry:
         return cls(label, method, fixed)
 
 
+@dataclass(frozen=True)
+class Draws:
+    """Settings from elsewhere than each repetition's own search."""
+
+    words: str  # they are stored, and a folder is held to them
+    # By label, then by the target's domains joined with commas. None: all repetitions draw alike.
+    given: Mapping[str, Mapping[str, dict[str, Any]]] | None = None
+
+
 def draw(defaults: Plan, fixed: Mapping[str, Any], seed: int, trial: int) -> dict[str, Any]:
     """Trial 0 is the defaults. Each repetition draws its own other trials.
 
     A draw depends on the key's name and not on the algorithm. So in one trial all algorithms
     share a learning rate and a batch size, which is what makes their comparison paired.
     """
-    drawn = {}
-    for key, declared in (Config.fields() | defaults.hp.fields()).items():
-        if trial and key not in fixed and (search := declared.metadata.get("search")):
-            centre = defaults.hp.rate(defaults.settings[key])
-            drawn[key] = search(stream(seed, "trial", trial, key), centre)
-    return drawn
+    searches = defaults.config._searches() | defaults.hp._searches()
+    return {
+        key: search(stream(seed, "trial", trial, key), defaults.hp.rate(defaults.settings[key]))
+        for key, search in searches.items()
+        if trial and key not in fixed
+    }

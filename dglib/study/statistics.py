@@ -36,6 +36,12 @@ def interval(differences: Sequence[float]) -> Interval:
     return Interval(mean, mean - half, mean + half, p, n)
 
 
+def power(difference: float, spread: float, n: int) -> float:
+    """The chance that n paired values of that mean and spread are above 0 at two-sided p < 0.05."""
+    shift = min(difference / max(spread, 1e-12) * math.sqrt(n), 30)  # the chance is 1 long before
+    return float(stats.nct.sf(stats.t.ppf(0.975, n - 1), n - 1, shift))
+
+
 def paired(a: dict[int, float], b: dict[int, float]) -> list[float]:
     """a - b, for the repetitions that both have."""
     return [a[seed] - b[seed] for seed in sorted(a.keys() & b.keys())]

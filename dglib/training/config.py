@@ -27,9 +27,13 @@ class Config(Settings):
     eval_every: int = hparam(0)
     batch_size: int = hparam(32, search=_batch_sizes, least=2, below=MOST_BATCH_SIZE + 1)
     dropout: float = hparam(0.0, search=one_of(0.0, 0.1, 0.5), below=1)
+    label_smoothing: float = hparam(0.0, below=1)
+    lr_schedule: Literal["constant", "one-cycle"] = hparam("constant")
+    batch_norm: Literal["frozen", "train"] = hparam("frozen")
     backbone: str = hparam("mlp")
     pretrained: bool = hparam(True)
     freeze: bool = hparam(False)
+    frozen_layers: Literal["last", "middle"] = hparam("last")
     width: int = hparam(128, least=1, below=MOST_WIDTH + 1)
     image_size: int = hparam(224, least=8, below=2049)
     augment: bool = hparam(True)
@@ -51,7 +55,7 @@ class Config(Settings):
 # These say how a run is carried out and not what it is, so they may change when it resumes.
 OPERATIONAL = ("device", "compile", "stream", "threads", "checkpoint_seconds")
 # Keys that the first release did not have. An algorithm that has one of that name keeps its own.
-ADDED = ("metric",)
+ADDED = ("metric", "label_smoothing", "lr_schedule", "batch_norm", "frozen_layers")
 
 
 def newer_keys(stored: Mapping[str, Any], algorithm: type[Algorithm]) -> dict[str, Any]:

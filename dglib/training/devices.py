@@ -10,6 +10,7 @@ from importlib import metadata
 import torch
 
 from dglib.errors import DglibError, note
+from dglib.models.small import OWN_BACKBONES
 from dglib.training.config import Config
 
 
@@ -52,9 +53,21 @@ def pick_precision(config: Config, device: torch.device, second_order: bool) -> 
         return "fp32"
     if config.precision != "auto":
         return config.precision
-    if device.type != "cuda" or config.freeze or config.backbone == "mlp":
+    if config.freeze or config.backbone == "mlp":
         return "fp32"
-    return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
+    return "bf16" if _has_bf16(device) and config.backbone not in OWN_BACKBONES else "fp32"
+
+
+def feature_precision(config: Config, device: torch.device) -> str:
+    """Of a frozen backbone. A GPU is quick enough in fp32."""
+    return "bf16" if config.precision in ("auto", "bf16") and _has_bf16(device) else "fp32"
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """Whether it is a processor that computes in bf16. Others emulate it, which is slower."""
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 @contextmanager

@@ -1,38 +1,52 @@
 """Features of a frozen backbone, computed once and cached."""
 
-from functools import cache
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from dglib.data.cache import cache_path, cached_array
 from dglib.data.examples import Rows
-from dglib.models import Featurizer, to_device
+from dglib.models import Featurizer, resnets, to_device
 from dglib.models.pretrained import timm_featurizer
 
 
+@dataclass
 class FrozenBackbone:
-    """Pixels to features, in fp32. The backbone is not loaded until it is needed."""
+    """Pixels to features. The backbone is not loaded until it is needed."""
 
-    def __init__(
-        self, name: str, pretrained: bool, shape: tuple[int, ...], device: torch.device
-    ) -> None:
-        self.name, self.pretrained, self.shape, self.device = name, pretrained, shape, device
-        self.featurizer = cache(self._load)
+    name: str
+    pretrained: bool
+    shape: tuple[int, ...]
+    device: torch.device
+    layers: str = "last"
+    precision: str = "fp32"
 
-    def _load(self) -> Featurizer:
+    def featurizer(self, fused: bool = False) -> Featurizer:
+        """A fused one is faster on a CPU, and cannot be exported."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # without weights, the same in every process
-            featurizer = timm_featurizer(self.name, self.shape, self.pretrained)
+            featurizer = timm_featurizer(self.name, self.shape, self.pretrained).eval()
+        if fused:
+            resnets.fuse(featurizer.body, self.precision)
+        if self.layers == "middle":
+            resnets.read_middle_layers(featurizer)
+        featurizer.set_precision(self.precision, compiled=False)
         return to_device(featurizer.eval(), self.device)
+
+    @cached_property
+    def _fastest(self) -> Featurizer:
+        return self.featurizer(fused=self.device.type == "cpu")
 
     @torch.no_grad()
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         parts = torch.tensor(pixels).split(4 if self.device.type == "cpu" else 64)
-        return torch.cat([self.featurizer()(x.to(self.device)) for x in parts]).cpu().numpy()
+        return torch.cat([self._fastest(x.to(self.device)) for x in parts]).cpu().numpy()
 
     def features(self, pixels: Rows) -> np.ndarray:
         made_from = getattr(pixels, "cache_key", pixels)  # an array is its own key
-        path = cache_path("features", made_from, self.shape, self.name, self.pretrained)
+        backbone = self.name, self.pretrained, self.layers, self.precision
+        path = cache_path("features", made_from, self.shape, *backbone)
         label = f"Caching {self.name} features"
         return cached_array(path, len(pixels), lambda rows: self(pixels[rows]), label)

@@ -9,6 +9,7 @@ from dglib.data.domains import Splits
 from dglib.data.examples import Rows
 from dglib.errors import DglibError
 from dglib.models import Featurizer
+from dglib.training.devices import feature_precision
 from dglib.training.frozen import FrozenBackbone
 from dglib.training.plan import Plan
 
@@ -21,7 +22,8 @@ def model_inputs(plan: Plan, device: torch.device) -> Rows:
     config = plan.config
     rows = plan.preprocessor.for_training(plan.data.x, stream=config.stream or config.freeze)
     if config.freeze:
-        backbone = FrozenBackbone(config.backbone, config.pretrained, rows.shape[1:], device)
+        how = config.frozen_layers, feature_precision(config, device)
+        backbone = FrozenBackbone(config.backbone, config.pretrained, rows.shape[1:], device, *how)
         rows = backbone.features(rows)
     values = len(plan.sources) * config.batch_size * math.prod(rows.shape[1:])
     if values > MOST_BATCH_VALUES:

@@ -41,6 +41,9 @@ def finished(trainer: Trainer) -> Run:
         "hardware": devices.hardware(trainer.device),
         "versions": devices.versions(),
     }
+    if plan.config.freeze:
+        precision = devices.feature_precision(plan.config, trainer.device)
+        result["frozen"] = {"layers": plan.config.frozen_layers, "precision": precision}
     if plan.config.measure_discrepancy:
         network, splits = trainer.selected_network(), (trainer.sources, trainer.targets)
         result["discrepancy"] = evaluation.discrepancies(network, trainer.feed, *splits, plan.seed)

@@ -16,10 +16,11 @@ from dglib.data.preprocessing import Preprocessor
 from dglib.errors import DglibError, unknown
 from dglib.hparams import Hparams
 from dglib.models.pretrained import pin_tag
+from dglib.models.resnets import is_resnet
 from dglib.models.small import OWN_BACKBONES
 from dglib.tasks import TASKS, Metric, find_metric
 from dglib.training.config import ADDED, Config
-from dglib.training.presets import find_preset, preset_values
+from dglib.training.presets import find_preset, preset_values, values_for
 
 FINE_TUNING_LR = 5e-5
 EVALUATIONS = 5  # when `eval_every` is 0
@@ -141,7 +142,7 @@ def resolve(
     if strange := [key for key in overrides if key not in valid]:
         raise unknown(f"config key for {algorithms.name_of(method)}:", strange[0], valid)
 
-    values = preset_values | dict(overrides)
+    values = values_for(method, preset_values) | dict(overrides)
     asked = Config.parse({key: value for key, value in values.items() if key not in own})
     kind = PREPROCESSORS[data.examples.kind]
     from_timm = asked.backbone not in OWN_BACKBONES
@@ -152,6 +153,7 @@ def resolve(
         backbone=pin_tag(asked.backbone),
         pretrained=asked.pretrained and from_timm,
         freeze=frozen,
+        frozen_layers=asked.frozen_layers if frozen and is_resnet(asked.backbone) else "last",
         augment=asked.augment and kind.can_augment and not frozen,
         eval_every=asked.eval_every or math.ceil(asked.steps / EVALUATIONS),
         metric=find_metric(asked.metric, data.task).scale.name,
@@ -161,9 +163,10 @@ def resolve(
     for key, needs in (
         ("pretrained", "a timm backbone"),
         ("freeze", "a timm backbone"),
+        ("frozen_layers", "a frozen ResNet"),
         ("augment", "image files and a backbone that is not frozen"),
     ):
         if key in overrides and getattr(asked, key) != getattr(config, key):
-            raise DglibError(f"{key}=true needs {needs}.")
+            raise DglibError(f"{key}={str(getattr(asked, key)).lower()} needs {needs}.")
     lr = {"lr": FINE_TUNING_LR} if config.pretrained and not frozen else {}
     return config, method.Hparams.parse(lr | values, paper)

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dglib.algorithms import ALGORITHMS, Algorithm
 from dglib.data.domains import Domains
 from dglib.data.inputs import PREPROCESSORS
 from dglib.errors import unknown
+from dglib.training.config import ADDED
 
-Table = dict[str, dict[str, dict[str, Any]]]  # by preset, then for "all" or for one kind of input
+# By preset, then for "all" or for one kind of input. Under a method's name are values for it alone.
+Table = dict[str, dict[str, dict[str, Any]]]
 
 PRESETS: Table = {
     "smoke": {
@@ -18,8 +21,27 @@ PRESETS: Table = {
         "all": {"steps": 400},
         "images": {"steps": 200, "backbone": "resnet50.a1_in1k", "freeze": True},
     },
+    "desktop": {
+        "all": {
+            "steps": 2000,
+            "lr": 3e-3,
+            "lr_schedule": "one-cycle",
+            "label_smoothing": 0.1,
+            "doml": {"inner_steps": 1},
+        },
+        "images": {
+            "backbone": "resnet50.a1_in1k",
+            "image_size": 128,
+            "batch_norm": "train",
+            "steps": 1200,
+            "eval_every": 1200,
+            "batch_size": 8,
+            "lr": 6e-4,
+            "head_lr_factor": 10,
+        },
+    },
     "paper": {
-        "all": {"steps": 5000, "eval_every": 250},
+        "all": {"steps": 5000, "eval_every": 250, "doml": {"estimator": "closed-form"}},
         "images": {"backbone": "resnet50.tv_in1k"},
     },
 }
@@ -57,6 +79,18 @@ def preset_values(preset: str, data: Domains) -> dict[str, Any]:
     kind, table = data.examples.kind, PRESETS[preset]
     values = table["all"] | table.get(kind, {}) | PREPROCESSORS[kind].preset_values
     return values | data.preset_values.get("all", {}) | data.preset_values.get(preset, {})
+
+
+def values_for(method: type[Algorithm], values: Mapping[str, Any]) -> dict[str, Any]:
+    """A preset's values for one method. A loop's key that it has too is its own, and left alone."""
+    own = method.Hparams.fields().keys() & set(ADDED)
+    found = {
+        key: value for key, value in values.items() if key not in ALGORITHMS and key not in own
+    }
+    for name, built_in in ALGORITHMS.items():
+        if name in values and issubclass(method, built_in):
+            found |= values[name]
+    return found
 
 
 def values_in_folder(

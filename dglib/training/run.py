@@ -47,6 +47,7 @@ REQUEST_SHAPE = {
 _SCORES = {str: int | float | None}
 _RESULT_SHAPE = REQUEST_SHAPE | {
     "architecture": {"backbone": str, "input_shape": [int], "classes": int, "head": str},
+    "frozen": Optional({"layers": str, "precision": str}),
     "input_kind": str,
     "input_shape": [int],
     "selected_step": int,
@@ -199,7 +200,8 @@ class Run:
     @cached_property
     def _backbone(self) -> FrozenBackbone:
         config, shape = self.result["config"], self._preprocessor.shape
-        return FrozenBackbone(config["backbone"], config["pretrained"], shape, CPU)
+        layers = self.result.get("frozen", {}).get("layers", "last")
+        return FrozenBackbone(config["backbone"], config["pretrained"], shape, CPU, layers)
 
     def __repr__(self) -> str:
         r, scale = self.result, stored_scale(self.result)

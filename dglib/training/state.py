@@ -54,6 +54,10 @@ class AlgorithmState:
         made_after_setup = {key.rpartition(".")[0].lstrip(".") for key in held}
         self._name(not_kept | made_after_setup)
 
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        holders = (holder for _, holder in self._holders().values())
+        return [holder for holder in holders if isinstance(holder, torch.optim.Optimizer)]
+
     def _name(self, names: set[str]) -> None:
         if new := names - self._named:
             self._named |= new

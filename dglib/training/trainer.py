@@ -4,8 +4,8 @@ import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import nullcontext
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,10 @@ from dglib.data.batches import Batch, Feed, batches
 from dglib.data.examples import Rows
 from dglib.errors import DglibError, Diverged
 from dglib.models import Architecture, Featurizer, Network, to_device
+from dglib.models.featurizer import batch_norms
 from dglib.models.small import OWN_BACKBONES
 from dglib.seeding import stream
-from dglib.training import devices, evaluation
+from dglib.training import batch_norm, devices, evaluation, schedule
 from dglib.training.averaging import averager
 from dglib.training.inputs import fit_scaling
 from dglib.training.plan import Plan
@@ -61,6 +62,7 @@ class Trainer:
         network = self.architecture.build(config.pretrained, plan.algorithm.make_head)
         if self.architecture.backbone in OWN_BACKBONES:
             fit_scaling(network.featurizer, x, self.sources, config.scaling == "feature")
+        network.label_smoothing = config.label_smoothing
         rng, head = stream(plan.seed, "algorithm"), type(network.classifier)
         self.algorithm = plan.algorithm(network, plan.hp, len(self.sources), config.steps, rng)
         if type(network.classifier) is not head:
@@ -74,12 +76,13 @@ class Trainer:
         for module in list(self.algorithm.modules()):
             if isinstance(module, Featurizer):
                 module.set_precision(self.precision, config.compile and not second_order)
+                module.trains_batch_norm = config.batch_norm == "train"
         to_device(self.algorithm, device).train()
         # Fused attention has no second derivative.
         self._math_attention = second_order and self.architecture.backbone not in OWN_BACKBONES
         self._state = AlgorithmState(self.algorithm)
-        loss = partial(evaluation.validation_loss, network, self.feed, self.sources)
-        self.average = averager(config, network.parameters(), loss)
+        self._scheduled = self._state.optimizers() if config.lr_schedule != "constant" else []
+        self.average = averager(config, network.parameters(), self._validation_loss)
 
         self.step = -self.algorithm.preparation_steps
         self.seconds = 0.0  # that the steps and evaluations have taken
@@ -107,7 +110,8 @@ class Trainer:
             self._batches = self.source_batches("prepare" if preparing else "train", start=start)
         self.algorithm.step = self.step
         take = self.algorithm.prepare if preparing else self.algorithm.update
-        with sdpa_kernel(SDPBackend.MATH) if self._math_attention else nullcontext():
+        attention = sdpa_kernel(SDPBackend.MATH) if self._math_attention else nullcontext()
+        with attention, self._rates():
             losses = take(next(self._batches))
         if not isinstance(losses, dict) or any(
             math.prod(np.shape(v)) != 1 for v in losses.values()
@@ -119,6 +123,25 @@ class Trainer:
         self._unread += [(self.step, k, torch.as_tensor(v).detach()) for k, v in losses.items()]
         if self.step % READ_EVERY == 0:
             self.read_losses()
+
+    def _rates(self) -> AbstractContextManager[None]:
+        """An algorithm's preparation has a cycle of its own."""
+        if not self._scheduled:
+            return nullcontext()
+        preparation, steps = self.algorithm.preparation_steps, self.plan.config.steps
+        place = (self.step + preparation, preparation) if self.step < 0 else (self.step, steps)
+        return schedule.scaled_rates(self._scheduled, schedule.one_cycle(*place))
+
+    def _measure_batch_norm(self, network: Network) -> None:
+        config, rows = self.plan.config, [rows for rows, _ in self.sources.values()]
+        if config.batch_norm == "train" and batch_norms(network.featurizer):
+            plain = batches(self.feed, rows, config.batch_size, False, (self.plan.seed, "norm"))
+            count = math.ceil(batch_norm.EXAMPLES / (config.batch_size * len(rows)))
+            batch_norm.measure_statistics(network, islice(plain, count))
+
+    def _validation_loss(self) -> float:
+        self._measure_batch_norm(self.algorithm.network)
+        return evaluation.validation_loss(self.algorithm.network, self.feed, self.sources)
 
     def read_losses(self) -> None:
         unread, self._unread = self._unread, []
@@ -137,8 +160,9 @@ class Trainer:
         self.read_losses()
         seed = int(stream(self.plan.seed, self.step).integers(2**32))
         with self.average.applied() if self.average else nullcontext():
-            with devices.seeded(seed, self.device):
+            with devices.seeded(seed, self.device), self._rates():
                 network = self.algorithm.predictor(self.source_batches("predictor", self.step))
+            self._measure_batch_norm(network)
             self._score(network)
 
     def _score(self, network: Network) -> None:

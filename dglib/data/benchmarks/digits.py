@@ -102,5 +102,8 @@ def _unpack(file: Path, folder: Path) -> None:
 
 _TERMS = "published for research; cite the authors"
 FILES = Files("mnist", remotes(_URL, _CHECKSUMS), _TERMS, _unpack)
-ROTATED_MNIST_5K = Benchmark("rotated-mnist-5k", _read_embedded, options=("angles",))
-ROTATED_MNIST = Benchmark("rotated-mnist", _read, FILES, options=("angles",))
+_PRESET_VALUES = {
+    "desktop": {"backbone": "small-convnet", "steps": 5000, "batch_size": 16, "lr": 6e-3},
+}
+ROTATED_MNIST_5K = Benchmark("rotated-mnist-5k", _read_embedded, None, ("angles",), _PRESET_VALUES)
+ROTATED_MNIST = Benchmark("rotated-mnist", _read, FILES, ("angles",), _PRESET_VALUES)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 SCALE, RATIO, JITTER, GREY = (0.7, 1.0), (3 / 4, 4 / 3), 0.3, 0.1
@@ -97,15 +98,18 @@ def _blend_weights(p: Parameters) -> np.ndarray:
 
 
 def _resample_rows(images: Tensor, points: Tensor) -> Tensor:
-    """Linear interpolation between whole rows, which a CPU copies much faster than pixels."""
+    """Linear interpolation between whole rows, which a CPU reads much faster than pixels.
+
+    An embedding bag fetches the two rows and weighs them in one pass.
+    """
     n, channels, size, _ = images.shape
-    lines, before = images.reshape(-1, size), points.long()[:, None]
-    tops = torch.arange(0, len(lines), size, device=images.device).view(n, channels, 1)
-    above, below = (
-        lines.index_select(0, (tops + row).flatten()).float().view(images.shape)
-        for row in (before, (before + 1).clamp(max=size - 1))
-    )
-    return above.lerp_(below, points.frac()[:, None, :, None])
+    before, share = points.long(), points.frac()
+    neighbours = torch.stack([before, (before + 1).clamp(max=size - 1)], dim=-1)[:, None]
+    weights = torch.stack([1 - share, share], dim=-1)[:, None].expand(n, channels, size, 2)
+    lines = images.reshape(-1, size).float()
+    tops = torch.arange(0, len(lines), size, device=images.device).view(n, channels, 1, 1)
+    pairs, weights = (tops + neighbours).view(-1, 2), weights.reshape(-1, 2)
+    return F.embedding_bag(pairs, lines, mode="sum", per_sample_weights=weights).view(images.shape)
 
 
 def _blend(x: Tensor, weights: Tensor) -> Tensor:
@@ -119,10 +123,15 @@ def _blend(x: Tensor, weights: Tensor) -> Tensor:
 def _turn_hue(x: Tensor, turn: Tensor) -> Tensor:
     """RGB to HSV and back with no branch per pixel. Hue is in turns, with red at 0."""
     r, g, b = x.split(1, dim=1)
-    low = torch.minimum(torch.minimum(r, g), b)
-    chroma = torch.maximum(torch.maximum(r, g), b).sub_(low).clamp_(min=1e-6)
+    low, high = torch.minimum(torch.minimum(r, g), b), torch.maximum(torch.maximum(r, g), b)
+    chroma = (high - low).clamp_(min=1e-6)
     sixths = (g + b).sub_(r).sub_(low).div_(chroma).add_(1).copysign_(g - b)
-    primaries = torch.arange(3, device=x.device)[:, None, None] / 3
-    torch.add(turn - primaries, sixths, alpha=1 / 6, out=x)
-    away = x.sub_(x.round()).abs_()  # how far the hue is from each primary
-    return away.mul_(-6).add_(2).clamp_(0, 1).mul_(chroma).add_(low)
+    hue = torch.add(turn, sixths, alpha=1 / 6, out=sixths)
+    hue.sub_(hue.round())  # from -1/2 to 1/2
+    # Between one and two sixths from its pole, red falls to `low` and the others rise to `high`.
+    # The poles are red, magenta and yellow.
+    for channel, pole in (r, 0), (g, -1), (b, 1):
+        away = torch.sub(hue, pole / 6, out=channel).abs_().clamp_(1 / 6, 2 / 6).sub_(1 / 6)
+        start, sign = (high, -6) if channel is r else (low, 6)
+        torch.addcmul(start, away, chroma, value=sign, out=channel)
+    return x

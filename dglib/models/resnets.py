@@ -1,0 +1,98 @@
+"""Two things that can be done with a frozen ResNet of timm's: run it faster, and look inside it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from dglib.models.featurizer import Featurizer
+from dglib.models.precision import DTYPES
+
+_PLAIN_PARTS = {"ResNet", "BasicBlock", "Bottleneck", "Sequential", "Identity", "Flatten", "ReLU"}
+_PLAIN_PARTS |= {"Conv2d", "BatchNorm2d", "MaxPool2d", "SelectAdaptivePool2d", "AdaptiveAvgPool2d"}
+
+
+def is_resnet(backbone: str) -> bool:
+    import timm
+
+    return timm.models.is_model_in_modules(backbone, ["resnet"])
+
+
+class MiddleLayers(nn.Module):
+    """The pooled third stage, beside the root of the pooled block before the last.
+
+    A ResNet's last block is the one most fitted to its pretraining classes.
+    """
+
+    def __init__(self, resnet: Any) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(resnet.conv1, resnet.bn1, resnet.act1, resnet.maxpool)
+        self.stages = nn.Sequential(resnet.layer1, resnet.layer2, resnet.layer3)
+        self.late = resnet.layer4[: max(1, len(resnet.layer4) - 1)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        middle = self.stages(self.stem(x))
+        pooled = middle.float().mean((2, 3))
+        return torch.cat([pooled, self.late(middle).float().mean((2, 3)).sqrt()], dim=1)
+
+
+def read_middle_layers(featurizer: Featurizer) -> None:
+    resnet: Any = featurizer.body
+    featurizer.width += resnet.feature_info[-2]["num_chs"]
+    featurizer.body = MiddleLayers(resnet)
+
+
+class _FusedConv(nn.Module):
+    """A convolution with its batch norm, ReLU and shortcut, as one of oneDNN's kernels.
+
+    These are the operators that torch.compile uses on a CPU, without its minutes of compiling.
+    """
+
+    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d, relu: bool, precision: str) -> None:
+        super().__init__()
+        folded = nn.utils.fuse_conv_bn_eval(conv, norm).to(DTYPES[precision]).requires_grad_(False)
+        self.folded, self.activation = folded, "relu" if relu else "none"
+        self.geometry = conv.padding, conv.stride, conv.dilation, conv.groups
+        self.packed: Tensor | None = None
+
+    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        """The result overwrites `shortcut`."""
+        ops, weight = torch.ops.mkldnn, self.folded.weight
+        if self.packed is None:
+            self.packed = ops._reorder_convolution_weight(weight, *self.geometry, x.shape)
+        convolution = x.to(weight.dtype), self.packed, self.folded.bias, *self.geometry
+        if shortcut is None:
+            return ops._convolution_pointwise(*convolution, self.activation, [], "")
+        add_to = ops._convolution_pointwise_.binary
+        return add_to(shortcut, *convolution, "add", None, self.activation, [], "")
+
+
+class _FusedBlock(nn.Module):
+    def __init__(self, block: Any, precision: str) -> None:
+        super().__init__()
+        depth = 3 if hasattr(block, "conv3") else 2
+        *first, self.last = (
+            _FusedConv(getattr(block, f"conv{i}"), getattr(block, f"bn{i}"), True, precision)
+            for i in range(1, depth + 1)
+        )
+        self.first = nn.Sequential(*first)
+        self.shortcut: nn.Module = nn.Identity()
+        if block.downsample is not None:
+            conv, norm = block.downsample
+            self.shortcut = _FusedConv(conv, norm, False, precision)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.last(self.first(x), self.shortcut(x))
+
+
+def fuse(resnet: Any, precision: str) -> None:
+    """In place, for inference on a CPU. Any network but a plain ResNet stays as it is."""
+    plain = {type(module).__name__ for module in resnet.modules()} <= _PLAIN_PARTS
+    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if not (plain and on_x86 and isinstance(resnet.conv1, nn.Conv2d)):
+        return
+    resnet.conv1 = _FusedConv(resnet.conv1, resnet.bn1, True, precision)
+    resnet.bn1 = resnet.act1 = nn.Identity()
+    for stage in resnet.layer1, resnet.layer2, resnet.layer3, resnet.layer4:
+        for place, block in enumerate(stage):
+            stage[place] = _FusedBlock(block, precision)
