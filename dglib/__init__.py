@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from dglib.data.catalog import load as load
     from dglib.data.domains import Domains as Domains
     from dglib.errors import DglibError as DglibError
+    from dglib.estimators import DomainClassifier as DomainClassifier
+    from dglib.estimators import DomainRegressor as DomainRegressor
+    from dglib.fitting.fit import fit as fit
     from dglib.hparams import Hparams as Hparams
     from dglib.hparams import hparam as hparam
     from dglib.sweeps import Study as Study
@@ -25,10 +28,13 @@ if TYPE_CHECKING:
 _HOMES = {
     "Algorithm": "algorithms",
     "DglibError": "errors",
+    "DomainClassifier": "estimators",
+    "DomainRegressor": "estimators",
     "Domains": "data.domains",
     "Hparams": "hparams",
     "Run": "training.run",
     "Study": "sweeps",
+    "fit": "fitting.fit",
     "hparam": "hparams",
     "load": "data.catalog",
     "sweep": "sweeps",

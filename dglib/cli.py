@@ -24,11 +24,14 @@ app = typer.Typer(
 )
 
 Data = Annotated[str, typer.Argument(help="A data set's name, a folder, a list or a table.")]
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The --out of dglib train.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The --out of fit or train.")]
 Label = Annotated[str | None, typer.Option(help="A table's column of labels.")]
 Domain = Annotated[str | None, typer.Option(help="A table's column of domains.")]
 Ignore = Annotated[str, typer.Option(help="A table's columns to leave out, as a,b.")]
 Categorical = Annotated[str, typer.Option(help="A table's columns whose numbers are codes.")]
+Text = Annotated[str, typer.Option(help="A table's columns of free text.")]
+Group = Annotated[str | None, typer.Option(help="A table's column of patients or the like.")]
+Task = Annotated[str | None, typer.Option(help="classification or regression.")]
 Out = Annotated[Path, typer.Option(help="Where to save. The same command again resumes.")]
 Preset = Annotated[str, typer.Option(help="smoke, laptop, desktop or paper.")]
 Steps = Annotated[int | None, typer.Option(help="Training steps.")]
@@ -43,12 +46,13 @@ def _items(text: str) -> list[str]:
     return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def _load(
-    data: str, angles: str | None, label: str | None, domain: str | None, ignore: str, codes: str
-) -> Any:
-    options: dict[str, Any] = {"ignore": _items(ignore), "categorical": _items(codes)}
-    options["angles"] = None if angles is None else _items(angles)
-    return dglib.load(data, label=label, domain=domain, **options)
+def _load(context: typer.Context) -> Any:
+    """DATA, read as the command's options say."""
+    given = context.params
+    options = {key: given[key] for key in ("label", "domain", "group", "task")}
+    options |= {key: _items(given[key]) for key in ("ignore", "categorical", "text")}
+    options["angles"] = None if given["angles"] is None else _items(given["angles"])
+    return dglib.load(given["data"], **options)
 
 
 def _domains(data: Any, given: list[str]) -> list[str]:
@@ -67,6 +71,7 @@ def _config(pairs: list[str] | None, of: Callable[..., Any], **flags: Any) -> di
 
 @app.command()
 def inspect(
+    context: typer.Context,
     data: Data,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     angles: Angles = None,
@@ -74,17 +79,48 @@ def inspect(
     domain: Domain = None,
     ignore: Ignore = "",
     categorical: Categorical = "",
+    text: Text = "",
+    group: Group = None,
+    task: Task = None,
 ) -> None:
     """Count the examples, and look for unreadable files, gaps and duplicates."""
     from dglib.data import inspection
 
     warnings.simplefilter("ignore", DataWarning)  # they are part of the report
-    found = inspection.inspect(_load(data, angles, label, domain, ignore, categorical))
+    found = inspection.inspect(_load(context))
     print(json.dumps(vars(found), indent=1, default=str) if as_json else found)
 
 
 @app.command()
+def fit(
+    context: typer.Context,
+    data: Data,
+    out: Out,
+    metric: Metric = None,
+    minutes: Annotated[float | None, typer.Option(help="The budget: 2, or 10 for images.")] = None,
+    preset: Preset = "laptop",
+    seed: int = 0,
+    pairs: Set = None,
+    angles: Angles = None,
+    label: Label = None,
+    domain: Domain = None,
+    ignore: Ignore = "",
+    categorical: Categorical = "",
+    text: Text = "",
+    group: Group = None,
+    task: Task = None,
+) -> None:
+    """Find what to expect at a new site, and train the model that is worth taking there."""
+    from dglib.fitting import page
+
+    config = _config(pairs, dglib.fit, metric=metric, minutes=minutes)
+    run = dglib.fit(_load(context), out=out, preset=preset, seed=seed, **config)
+    print(f"{page.as_markdown(run.result['fit'])}\nThe page is {out / page.REPORT}")
+
+
+@app.command()
 def train(
+    context: typer.Context,
     data: Data,
     out: Out,
     algorithm: Annotated[str, typer.Option(help="erm, doml, metareg, mldg, ...")] = "erm",
@@ -99,16 +135,20 @@ def train(
     domain: Domain = None,
     ignore: Ignore = "",
     categorical: Categorical = "",
+    text: Text = "",
+    group: Group = None,
+    task: Task = None,
 ) -> None:
     """Train one model on every domain but the target."""
     config = _config(pairs, dglib.train, steps=steps, metric=metric)
-    loaded = _load(data, angles, label, domain, ignore, categorical)
+    loaded = _load(context)
     held_out = _domains(loaded, target or [])
     print(dglib.train(loaded, held_out, algorithm, preset=preset, seed=seed, out=out, **config))
 
 
 @app.command()
 def sweep(
+    context: typer.Context,
     data: Data,
     out: Out,
     algorithms: Annotated[str, typer.Option(help="As erm,doml or erm,doml:outer=none.")],
@@ -124,9 +164,13 @@ def sweep(
     domain: Domain = None,
     ignore: Ignore = "",
     categorical: Categorical = "",
+    text: Text = "",
+    group: Group = None,
+    task: Task = None,
     leave_one_out: Annotated[bool, typer.Option(help="Add that selection rule's runs.")] = False,
     equal_compute: Annotated[bool, typer.Option(help="Add an ERM with as many passes.")] = False,
     ensemble: Annotated[bool, typer.Option(help="Add each repetition's trials as one.")] = False,
+    yardsticks: Annotated[bool, typer.Option(help="Add a constant, linear and trees.")] = False,
     keep_weights: Annotated[bool, typer.Option(help="Keep each repetition's best.")] = True,
     workers: Workers = 1,
     ray: Ray = None,
@@ -135,7 +179,7 @@ def sweep(
 ) -> None:
     """Compare algorithms over targets, trials and repetitions."""
     config = _config(pairs, dglib.sweep, steps=steps, metric=metric)
-    loaded = _load(data, angles, label, domain, ignore, categorical)
+    loaded = _load(context)
     result = dglib.sweep(
         loaded,
         _items(algorithms),
@@ -147,6 +191,7 @@ def sweep(
         leave_one_out=leave_one_out,
         equal_compute=equal_compute,
         ensemble=ensemble,
+        yardsticks=yardsticks,
         keep_weights=keep_weights,
         workers=workers,
         ray=ray,
@@ -161,7 +206,7 @@ def sweep(
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(help="A sweep's folder, or DomainBed's.")],
+    folder: Annotated[Path, typer.Argument(help="The folder of a sweep, a fit or DomainBed.")],
     selection: Annotated[
         str, typer.Option(help="training-domain, leave-one-domain-out or oracle.")
     ] = "training-domain",
@@ -170,6 +215,11 @@ def report(
     """Print a sweep's table."""
     from dglib.reports.formats import render
 
+    if (folder / "comparison/fit.json").exists():
+        from dglib.fitting.page import stored_report
+
+        print(stored_report(folder, format), end="")
+        return
     tables = [study.table(selection.lower()) for study in dglib.Study._open_all(folder)]
     if format.lower() == "html":
         from dglib.viz.pages import report_page
@@ -184,20 +234,22 @@ def predict(
     run: RunFolder,
     inputs: Annotated[list[Path], typer.Argument(help="Images, folders, manifests or tables.")],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    keep: Annotated[list[str] | None, typer.Option(help="An input's column to copy.")] = None,
+    probabilities: Annotated[bool, typer.Option("--probabilities", help="Of each class.")] = False,
 ) -> None:
     """Label new examples."""
     from dglib.training.predictions import write_predictions
 
-    if faults := write_predictions(dglib.Run.open(run), inputs, out):
+    if faults := write_predictions(dglib.Run.open(run), inputs, out, keep or [], probabilities):
         raise DglibError(f"{faults[0]}\n{len(faults):,} row(s) of {out} have no label.")
     print(f"Wrote {out}")
 
 
 @app.command()
 def export(
-    run: RunFolder, out: Annotated[Path, typer.Option(help="The program, as model.pt2.")]
+    run: RunFolder, out: Annotated[Path, typer.Option(help="As model.pt2 or model.onnx.")]
 ) -> None:
-    """Save a model that runs with torch alone."""
+    """Save a model that runs with torch alone, or with ONNX."""
     description = dglib.Run.open(run).export(out)
     print(f"Wrote {out}, and its classes and preprocessing in {description}")
 

@@ -13,9 +13,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dglib.errors import DglibError
+from dglib.tasks import cross_entropy, squared_error
 
 Pairs = Sequence[tuple[int, int]]
 Sample = tuple[Tensor, Tensor]  # features (n, d) and labels (n,)
+BANDS = 5  # of a regression's labels
+
+
+def as_classes(y: Tensor) -> Tensor:
+    """Standardised labels as one of BANDS ranges, which are about equally likely if y is normal."""
+    return (1.8 * y + BANDS / 2).floor().clamp(0, BANDS - 1).long() if y.is_floating_point() else y
 
 
 class Estimator(nn.Module):
@@ -75,7 +82,7 @@ class ClosedForm(Estimator):
         """The estimate, and the square with self-pairs."""
         n = z.shape[1]
         z = F.normalize(z, dim=-1)
-        means = class_means(z, y, self.classes)
+        means = class_means(z, as_classes(y), self.classes)
         square = _squared_distances(means, domains, pairs)
         if not self.unbiased:
             return square, square
@@ -93,7 +100,8 @@ class ClosedForm(Estimator):
 class Adversarial(Estimator):
     """One persistent linear head per unordered pair, which climbs the gap by a step per call.
 
-    Its loss is 1 - p(true class) if `bounded`, else the cross-entropy.
+    Its loss is 1 - p(true class) if `bounded`, else the cross-entropy. In regression those are
+    1 - exp(-squared error), and the squared error.
     """
 
     MADE_AT_ONCE = 45  # the pairs of ten domains. Any other head is made when it is first used.
@@ -126,7 +134,7 @@ class Adversarial(Estimator):
         """z is (pair, side, n, d) and y is (pair, side, n)."""
         heads = [self._head(f"{min(pair)}-{max(pair)}") for pair in pairs]
         logits = torch.stack([head(rows) for head, rows in zip(heads, z, strict=True)])
-        loss = F.cross_entropy(logits.flatten(0, 2), y.flatten(), reduction="none").view_as(y)
+        loss = (squared_error if y.is_floating_point() else cross_entropy)(logits, y)
         error = (1 - torch.exp(-loss) if self.bounded else loss).mean(2)
         return (error[:, 0] - error[:, 1]).abs()
 
@@ -149,7 +157,7 @@ def measure(a: Sample, b: Sample, rng: np.random.Generator, steps: int = 100) ->
     (fit_a, score_a), (fit_b, score_b) = halves(a, rng), halves(b, rng)
     pooled = torch.cat([fit_a[0], fit_b[0]])
     centre, spread = pooled.mean(0), pooled.var(0).sum().sqrt().clamp(min=1e-12)
-    classes = max(2, int(max(a[1].max(), b[1].max())) + 1)
+    classes = max(2, int(max(as_classes(y).max() for _, y in (a, b))) + 1)
     weight = torch.zeros(2, classes, pooled.shape[1], requires_grad=True)  # a head per sign
     bias = torch.zeros(2, classes, 1, requires_grad=True)
 
@@ -177,6 +185,6 @@ def floor(sample: Sample, rng: np.random.Generator) -> float:
 
 
 def halves(sample: Sample, rng: np.random.Generator) -> tuple[Sample, Sample]:
-    z, y = sample[0].detach().float().cpu(), sample[1].cpu()
+    z, y = sample[0].detach().float().cpu(), as_classes(sample[1].cpu())
     first, second = torch.from_numpy(rng.permutation(len(y))).tensor_split(2)
     return (z[first], y[first]), (z[second], y[second])

@@ -2,15 +2,33 @@
 
 import sys
 import time
-from typing import Self
+from typing import Any, Self
 
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 FIRST_LINE, LONGEST_SILENCE = 10, 300  # seconds; between the two, lines get rarer as time passes
 
 
-def _watched() -> bool:
-    return sys.stderr.isatty() or "ipykernel" in sys.modules
+def _in_notebook() -> bool:
+    return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
+class _NotebookLine:
+    """A file for tqdm that shows its last line. A saved widget would reopen as an error."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        from IPython.display import display
+
+        self._output = display({}, raw=True, display_id=True)
+
+    def write(self, text: str) -> None:
+        if text != "\r":
+            self._output.update({"text/plain": text.strip()} if text.strip() else {}, raw=True)
+
+    def flush(self) -> None:
+        pass
 
 
 class Progress:
@@ -29,10 +47,12 @@ class Progress:
     ) -> None:
         self.label, self.unit, self.total, self.done, self.remark = label, unit, total, done, ""
         self._done_before, self._started, self._next_line = done, time.monotonic(), FIRST_LINE
-        drawn = shown and bar and _watched()
+        drawn = shown and bar and (sys.stderr.isatty() or _in_notebook())
         self._lines = shown and not drawn
-        counts = {"total": total, "initial": done, "unit": unit, "smoothing": 0.02}
-        self._bar = tqdm(desc=label, leave=False, delay=delay, **counts) if drawn else None
+        how: dict[str, Any] = {"total": total, "initial": done, "unit": unit, "smoothing": 0.02}
+        if drawn and _in_notebook():
+            how |= {"file": _NotebookLine(), "ncols": 100, "mininterval": 0.3}
+        self._bar = tqdm(desc=label, leave=False, delay=delay, **how) if drawn else None
 
     def __enter__(self) -> Self:
         return self

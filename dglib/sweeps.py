@@ -39,6 +39,7 @@ def sweep(
     leave_one_out: bool = False,
     equal_compute: bool = False,
     ensemble: bool = False,
+    yardsticks: bool = False,
     keep_weights: bool = True,
     workers: int = 1,
     ray: str | None = None,
@@ -62,7 +63,10 @@ def sweep(
     data, out = as_domains(data), Path(out).expanduser().absolute()
     config = {"threads": 1} | config  # so that the number of workers changes no result
     specs: Any = algorithms.split(",") if isinstance(algorithms, str) else algorithms
-    entries = request.parse_entries([specs] if isinstance(specs, type) else specs, config)
+    specs = [specs] if isinstance(specs, type) else list(specs)
+    if yardsticks:
+        specs += ["constant", "linear"] + (["trees"] if data.examples.kind == "table" else [])
+    entries = request.parse_entries(specs, config)
     budget = {
         "targets": request.target_groups(data, targets),
         "trials": trials,

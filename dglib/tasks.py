@@ -23,6 +23,7 @@ class Task:
     outputs: Callable[[int], int]  # how many a network has, from the number of classes
     loss: Callable[["Tensor", "Tensor"], "Tensor"]  # of outputs and labels: one per example
     predict: Callable[["Tensor"], "Tensor"]  # from outputs to what a metric scores
+    default_metric: str
     always_recorded: tuple[str, ...] = ()  # metrics in every history, besides the selecting one
 
 
@@ -38,8 +39,24 @@ def _probabilities(logits: "Tensor") -> "Tensor":
     return logits.softmax(-1)
 
 
+def squared_error(outputs: "Tensor", y: "Tensor") -> "Tensor":
+    return (outputs[..., 0] - y).square()
+
+
+def _one_output(classes: int) -> int:
+    return 1
+
+
+def _values(outputs: "Tensor") -> "Tensor":
+    return outputs
+
+
 TASKS = {
-    "classification": Task("classification", int, cross_entropy, _probabilities, ("accuracy",)),
+    task.name: task
+    for task in (
+        Task("classification", int, cross_entropy, _probabilities, "accuracy", ("accuracy",)),
+        Task("regression", _one_output, squared_error, _values, "rmse"),
+    )
 }
 
 

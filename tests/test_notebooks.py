@@ -1,6 +1,7 @@
 """nbval runs the notebooks as they are committed. These run them as papermill's users do."""
 
 import re
+import symtable
 from pathlib import Path
 
 import nbformat
@@ -91,3 +92,23 @@ def test_the_committed_notebook_is_small_and_has_outputs_and_still_figures(path)
     assert sum("image/png" in out.get("data", {}) for cell in cells for out in cell.outputs) >= 2
     assert "vnd.jupyter.widget-view" not in path.read_text("utf-8")  # shows "model not found"
     assert path.stat().st_size < 500_000
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS.values(), ids=NOTEBOOKS)
+def test_running_a_cell_again_cannot_break_another_cells_explorer(path):
+    """So what an explorer's function reads may be assigned in one cell only."""
+    cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    tables = [symtable.symtable(source, path.name, "exec") for source in cells]
+    assigned = [s.get_name() for table in tables for s in table.get_symbols() if s.is_assigned()]
+
+    def read_by(scope):
+        own = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global()}
+        return own.union(*map(read_by, scope.get_children()))
+
+    for source, table in zip(cells, tables, strict=True):
+        for name in re.findall(r"Explorer\(\s*(\w+)", source):
+            scopes = [scope for each in tables for scope in each.get_children()]
+            own = [scope for scope in table.get_children() if scope.get_name() == name]
+            read = set().union(*map(read_by, own or [s for s in scopes if s.get_name() == name]))
+            read = read.union(*(read_by(scope) for scope in scopes if scope.get_name() in read))
+            assert not {each for each in read if assigned.count(each) > 1}, name

@@ -31,7 +31,8 @@ def picture(figure: dict) -> str:
 def is_kept(output: dict) -> bool:
     data = output.get("data", {})
     is_for_widget = WIDGET in data or data.get("text/html") == STYLE
-    return not is_for_widget and output.get("name") != "stderr"
+    was_progress = output.get("output_type") == "display_data" and not data
+    return not is_for_widget and not was_progress and output.get("name") != "stderr"
 
 
 def refresh(path: Path) -> None:

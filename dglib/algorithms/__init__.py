@@ -14,22 +14,24 @@ from dglib.algorithms.mmd import MMD
 from dglib.algorithms.mtl import MTL
 from dglib.algorithms.rsc import RSC
 from dglib.algorithms.sagnet import SagNet
+from dglib.algorithms.yardsticks import Constant, Linear, Trees, Yardstick
 from dglib.errors import DglibError, unknown
 
 _ALL = ERM, DOML, MetaReg, MLDG, GroupDRO, Mixup, CORAL, MMD, DANN, CDANN, MTL, SagNet, RSC
 ALGORITHMS: dict[str, type[Algorithm]] = {method.__name__.lower(): method for method in _ALL}
+YARDSTICKS: dict[str, type[Algorithm]] = {"constant": Constant, "linear": Linear, "trees": Trees}
 
 
 def find(algorithm: str | type[Algorithm]) -> type[Algorithm]:
     """The class for a name in any letter case. A subclass of `Algorithm` stands for itself."""
     if isinstance(algorithm, type) and issubclass(algorithm, Algorithm):
-        if algorithm.update is Algorithm.update:
+        if algorithm.update is Algorithm.update and not issubclass(algorithm, Yardstick):
             raise DglibError(f"{algorithm.__name__} needs a method update(self, batch).")
         return algorithm
     name = str(algorithm).strip().lower().replace("-", "")
-    if name not in ALGORITHMS:
-        raise unknown("algorithm", algorithm, ALGORITHMS)
-    return ALGORITHMS[name]
+    if name not in (known := ALGORITHMS | YARDSTICKS):
+        raise unknown("algorithm", algorithm, known)
+    return known[name]
 
 
 def head_name(algorithm: type[Algorithm]) -> str:
@@ -43,8 +45,8 @@ def head_maker(head: str, own: type[Algorithm] | None) -> type[Algorithm]:
     head = "mtl" if head == "marginal" else head  # its name in format 1
     if head == "linear":
         return Algorithm
-    if head in ALGORITHMS:
-        return ALGORITHMS[head]
+    if head in (known := ALGORITHMS | YARDSTICKS):
+        return known[head]
     if own is None:
         raise DglibError(
             f"This run's classifier is made by {head}, and opening a run executes no stored code.\n"
@@ -56,6 +58,6 @@ def head_maker(head: str, own: type[Algorithm] | None) -> type[Algorithm]:
 def name_of(algorithm: type[Algorithm]) -> str:
     """The name in records. A user's class never takes the name of a built-in one."""
     name = algorithm.__name__.lower()
-    if ALGORITHMS.get(name) is algorithm:
+    if (ALGORITHMS | YARDSTICKS).get(name) is algorithm:
         return name
     return f"{algorithm.__name__} (custom)" if name in ALGORITHMS else algorithm.__name__

@@ -25,6 +25,7 @@ class Algorithm(nn.Module):
 
     Hparams: ClassVar[type[hparams.Hparams]] = hparams.Hparams
     min_sources: ClassVar[int] = 1
+    needs_classes: ClassVar[bool] = False  # True refuses regression
 
     def __init__(
         self, network: Network, hp: Any, n_sources: int, steps: int, rng: np.random.Generator

@@ -14,6 +14,8 @@ from dglib.algorithms.dann import DANN
 
 
 class CDANN(DANN):
+    needs_classes = True
+
     def setup(self) -> None:
         super().setup()
         if self.hp.form == "domainbed":

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from dglib.algorithms.base import Algorithm, Batch, Losses
-from dglib.discrepancy import Adversarial, ClosedForm, Estimator
+from dglib.discrepancy import BANDS, Adversarial, ClosedForm, Estimator
 from dglib.episodes import Episodes
 from dglib.hparams import LEARNING_RATES, Hparams, around, hparam, log_uniform, one_of
 from dglib.models import Network
@@ -52,7 +52,8 @@ class DOML(Algorithm):
         self.adapted = deepcopy(self.network.featurizer)  # ψ′, one buffer for every episode
         inner_lr = hp.rate(hp.inner_lr)
         self.inner_optimizer = self.adam(self.adapted.parameters(), lr=inner_lr, weight_decay=0)
-        self.disc: Estimator = ClosedForm(classes, tangent=hp.root == "tangent")
+        kinds = BANDS if self.network.task.name == "regression" else classes
+        self.disc: Estimator = ClosedForm(kinds, tangent=hp.root == "tangent")
         if hp.estimator != "closed-form":
             lr = hp.rate(hp.critic_lr)
             shape = self.n_sources, self.adapted.width, classes

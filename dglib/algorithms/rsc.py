@@ -26,6 +26,7 @@ class RSCHparams(Hparams):
 class RSC(Algorithm):
     Hparams = RSCHparams
     hp: RSCHparams
+    needs_classes = True
 
     def update(self, batch: Batch) -> Losses:
         z, y = self.features(batch).flatten(0, 1), batch.y.flatten()

@@ -27,6 +27,7 @@ class SagNetHparams(TwoForms):
 class SagNet(Algorithm):
     Hparams = SagNetHparams
     hp: SagNetHparams
+    needs_classes = True
 
     def setup(self) -> None:
         featurizer, classes = self.network.featurizer, self.network.outputs

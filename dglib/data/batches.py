@@ -40,6 +40,14 @@ class Feed:
     x: Rows
     y: np.ndarray
     device: torch.device
+    label_scaling: tuple[float, float] = (0.0, 1.0)
+
+    def labels(self, rows: np.ndarray) -> Tensor:
+        """As a network learns them: in regression, standardised."""
+        y, (mean, spread) = self.y[rows], self.label_scaling
+        return torch.from_numpy(
+            ((y - mean) / spread).astype(np.float32) if y.dtype.kind == "f" else y
+        )
 
     @property
     def large(self) -> bool:
@@ -54,7 +62,7 @@ class Feed:
             yield x.to(self.device, non_blocking=pinned), y.to(self.device, non_blocking=pinned)
 
     def _gather(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        x, y = torch.from_numpy(self.x[rows]), torch.from_numpy(self.y[rows])
+        x, y = torch.from_numpy(self.x[rows]), self.labels(rows)
         return (x.pin_memory(), y.pin_memory()) if self.device.type == "cuda" else (x, y)
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dglib.data.benchmarks import BENCHMARKS
-from dglib.data.domains import Domains
+from dglib.data.domains import Domains, find_task
 from dglib.data.images.folders import read_folder, subfolders
-from dglib.data.images.lists import is_list, read_own_lists
+from dglib.data.images.lists import is_list, listed_images, read_own_lists
 from dglib.data.inspection import remarks
+from dglib.data.tables.files import is_parquet
 from dglib.errors import DataWarning, DglibError
 
 if TYPE_CHECKING:
@@ -27,11 +28,14 @@ def load(
     domain: str | None = None,
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
+    text: Sequence[str] = (),
+    group: str | None = None,
+    task: str | None = None,
 ) -> Domains:
     """Load a data set by name, or your own: docs/inputs.md has the formats.
 
-    `angles` picks the domains of the rotated digits, and the other keywords name columns of a
-    table. Nothing is ever downloaded here.
+    `angles` picks the domains of the rotated digits, and the other keywords are for a table.
+    Nothing is ever downloaded here.
     """
     entry = BENCHMARKS.get(source.lower()) if isinstance(source, str) else None
     options: dict[str, Any] = {} if angles is None else {"angles": angles}
@@ -43,13 +47,19 @@ def load(
             f"{str(source)!r} is neither a file, a folder nor a data set. "
             f"Choose from: {', '.join(BENCHMARKS)}."
         )
-    if not entry and (path is None or (path.is_file() and not is_list(path))):
-        from dglib.data.tables.reading import read_table
+    task = None if task is None else find_task(task)
+    if not entry and (path is None or _is_table(path)):
+        from dglib.data.tables.reading import Roles, read_table
 
-        several = ([each] if isinstance(each, str) else each for each in (ignore, categorical))
-        return _warned(read_table(path or source, label or "label", domain or "domain", *several))
-    if label or domain or ignore or categorical:
+        several = (
+            [each] if isinstance(each, str) else each for each in (ignore, categorical, text)
+        )
+        roles = Roles(label or "label", domain or "domain", group, *several)
+        return _warned(read_table(path or source, roles, task))
+    if label or domain or ignore or categorical or text or group:
         raise DglibError(f"{source} is not a table, so it has no columns to name.")
+    if task == "regression":
+        raise DglibError(f"{source} has classes. For regression, list the images in a table.")
     assert path
     return _warned(entry.load(**options) if entry else _images(path))
 
@@ -65,11 +75,28 @@ def _images(path: Path) -> Domains:
     for entry in BENCHMARKS.values():
         if entry.files and own.lower() in entry.files.folders and entry.recognises(path):
             return entry.load(path)
-    if not subfolders(path):
-        texts = (file for file in sorted(path.iterdir()) if not file.name.startswith("."))
-        if lists := list(filter(is_list, texts)):
-            return read_own_lists(lists, own)
+    lists = [file for file in sorted(path.glob("[!.]*")) if file.is_file() and _is_list(file)]
+    if lists and not _are_domain_folders(path, lists):
+        return read_own_lists(lists, own)
     return read_folder(path, own)
+
+
+def _is_table(path: Path) -> bool:
+    return is_parquet(path) or (path.is_file() and not is_list(path))
+
+
+def _is_list(file: Path) -> bool:
+    try:
+        return is_list(file)
+    except DglibError:  # a README in another encoding
+        return False
+
+
+def _are_domain_folders(path: Path, lists: list[Path]) -> bool:
+    """Whether the lists' domains are this folder's own, which then needs no list."""
+    listed = listed_images(lists)
+    at_the_top = listed.root == path.absolute() and all(n.count("/") == 2 for n in listed.names)
+    return at_the_top and bool(subfolders(path))
 
 
 def _warned(data: Domains) -> Domains:

@@ -1,5 +1,6 @@
 """`Domains`: labelled examples, each from a named domain."""
 
+import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,10 +13,12 @@ from dglib.data.arrays.examples import Arrays, as_inputs
 from dglib.data.cache import digest
 from dglib.data.examples import Examples
 from dglib.data.inspection import MOST_OPENED, inspect
+from dglib.data.splits import Splits as Splits
+from dglib.data.splits import held_out_units, validation_groups
 from dglib.errors import DglibError, some, unknown
 from dglib.seeding import stream
+from dglib.tasks import TASKS
 
-Splits = dict[str, tuple[np.ndarray, np.ndarray]]  # a domain's training and validation rows
 MOST_CLASSES, MOST_DOMAINS = 2000, 100
 
 
@@ -24,6 +27,7 @@ class Domains:
     """A data set for domain generalization. Make one with `dglib.load` or `from_arrays`.
 
     Example i is `x[i]`, has the label `classes[y[i]]` and comes from `domains[domain[i]]`.
+    In regression there are no classes, and its label is `y[i]`.
     """
 
     name: str
@@ -37,24 +41,36 @@ class Domains:
     notes: list[str] = field(default_factory=list)  # what the reader merged or left out
     task: str = "classification"
     preset_values: dict[str, dict[str, Any]] = field(default_factory=dict)  # its own, by preset
+    group: np.ndarray | None = None  # a number for each example; a split keeps a group together
 
     def __post_init__(self) -> None:
         check_counts(len(self.classes), len(self.domains))
 
     @classmethod
-    def from_arrays(cls, X: Any, y: Any, domain: Any, *, name: str = "arrays") -> "Domains":
+    def from_arrays(
+        cls,
+        X: Any,
+        y: Any,
+        domain: Any,
+        *,
+        name: str = "arrays",
+        task: str = "classification",
+        group: Any = None,
+    ) -> "Domains":
         """Wrap numpy arrays, tensors or lists. Images are (n, channels, height, width)."""
-        x = as_inputs(X)
-        classes, y = encode(y, "label")
+        x, task = as_inputs(X), find_task(task)
+        classes, y = encode_labels(y, task)
         domains, domain = encode(domain, "domain")
         if not len(x) == len(y) == len(domain):
             raise DglibError(
                 f"X, y and domain must be equally long, not {len(x)}, {len(y)} and {len(domain)}."
             )
+        if group is not None and len(group := encode(group, "group")[1]) != len(x):
+            raise DglibError(f"group must be as long as X, {len(x)}, and not {len(group)}.")
         names = [str(value) for value in domains]
         if len(set(names)) < len(names):
             raise DglibError(f"Two domains have the same name as text, among {domains!r}.")
-        return cls(name, x, y, domain, classes, names)
+        return cls(name, x, y, domain, classes, names, task=task, group=group)
 
     @property
     def examples(self) -> Examples:
@@ -65,7 +81,8 @@ class Domains:
 
     def __repr__(self) -> str:
         sizes = (f"{name} ({len(self.rows(name)):,})" for name in self.domains)
-        return f"{self.name}: {len(self.classes)} classes; domains {some(sizes, 12)}"
+        labels = f"{len(self.classes)} classes" if self.classes else self.task
+        return f"{self.name}: {labels}; domains {some(sizes, 12)}"
 
     def _repr_html_(self) -> str:
         return inspect(self, MOST_OPENED).html()
@@ -83,22 +100,28 @@ class Domains:
         """The row numbers of one domain."""
         return np.flatnonzero(self.domain == self.domains.index(self.find(name)))
 
-    def split(self, name: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """Training and validation rows of one domain. No other domain affects them."""
+    def split(
+        self, name: str, seed: int, stratified: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Training and validation rows of one domain. Another affects them only by its groups."""
         rows = self.rows(name)
+        how = self.val_fraction, stratified, seed
         if self.official_val is not None:
-            return rows[~self.official_val[rows]], rows[self.official_val[rows]]
-        rows = stream(seed, "split", name).permutation(rows)
-        held_out = max(1, round(self.val_fraction * len(rows)))
-        return np.sort(rows[held_out:]), np.sort(rows[:held_out])
+            validates = self.official_val[rows]
+        elif self.group is not None:
+            chosen = validation_groups(self.group, self.y, self.domain, self.domains, *how)
+            validates = np.isin(self.group[rows], chosen)
+        else:
+            validates = np.isin(np.arange(len(rows)), held_out_units(self.y[rows], *how, name))
+        return rows[~validates], rows[validates]
 
     def sample(self, per_domain: int) -> "Domains":
         """A fixed sample of at most `per_domain` examples of each domain, with seeded splits."""
         drawn = [stream("sample", d).permutation(self.rows(d))[:per_domain] for d in self.domains]
         rows = np.sort(np.concatenate(drawn))
-        return replace(
-            self, x=self.x[rows], y=self.y[rows], domain=self.domain[rows], official_val=None
-        )
+        x, y, domain = self.x[rows], self.y[rows], self.domain[rows]
+        group = None if self.group is None else self.group[rows]
+        return replace(self, x=x, y=y, domain=domain, official_val=None, group=group)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -113,16 +136,36 @@ class Domains:
 
     def _digest(self, x: object) -> str:
         names = [str(label) for label in self.classes], self.domains
-        return digest(x, self.y, self.domain, names, self.val_fraction, self.official_val)
+        groups = [] if self.group is None else [self.group]
+        return digest(x, self.y, self.domain, names, self.val_fraction, self.official_val, *groups)
 
 
 def check_counts(classes: int, domains: int) -> None:
     for kind, count, most in ("classes", classes, MOST_CLASSES), ("domains", domains, MOST_DOMAINS):
         if count > most:
+            advice = (
+                " To predict a number, set the task to regression." if kind == "classes" else ""
+            )
             raise DglibError(
                 f"There are {count:,} {kind}, and the limit is {most:,}. "
-                "Is a measurement or an identifier in their place?"
+                f"Is a measurement or an identifier in their place?{advice}"
             )
+
+
+def find_task(name: object) -> str:
+    if (task := str(name).strip().lower()) not in TASKS:
+        raise unknown("task", name, TASKS)
+    return task
+
+
+def encode_labels(values: Iterable[Any], task: str) -> tuple[list[Any], np.ndarray]:
+    """The classes and each example's number among them. Regression has the values instead."""
+    distinct, places = encode(values, "label")
+    if task == "classification":
+        return distinct, places
+    if bad := [v for v in distinct if not (isinstance(v, numbers.Real) and abs(float(v)) < 1e30)]:
+        raise DglibError(f"Regression needs finite numbers as labels, not {some(map(repr, bad))}.")
+    return [], np.array(distinct, float)[places]
 
 
 def encode(values: Iterable[Any], kind: str) -> tuple[list[Any], np.ndarray]:

@@ -37,8 +37,12 @@ class Examples:
         """The weaker one that folders of format 1 hold."""
         return self.fingerprint
 
-    def remarks(self) -> list[str]:
-        """What looks wrong, as far as can be said without opening a file."""
+    def remarks(self, domain: np.ndarray, grouped: bool) -> list[str]:
+        """What looks wrong, as far as can be said quickly. `domain` has each example's number."""
+        return []
+
+    def differences(self, domain: np.ndarray, names: list[str]) -> list[str]:
+        """What sets a domain apart from the others, for `inspect`."""
         return []
 
     def contents(self, most_opened: float) -> Contents:

@@ -12,6 +12,7 @@ from dglib.data.examples import Examples
 from dglib.errors import some
 
 MOST_OPENED = 20_000  # images that the view in a notebook opens unasked
+SUMMARY = "examples", "least", "mean", "most"  # of a domain's labels, in regression
 
 
 class Labelled(Protocol):
@@ -23,6 +24,7 @@ class Labelled(Protocol):
     classes: list[Any]
     domains: list[str]
     notes: list[str]
+    group: np.ndarray | None
 
     @property
     def examples(self) -> Examples: ...
@@ -31,12 +33,13 @@ class Labelled(Protocol):
 @dataclass
 class Inspection:
     classes: list[object]
-    domains: dict[str, dict[str, int]]  # examples of each class
+    domains: dict[str, dict[str, float]]  # examples of each class, or a summary of the labels
     warnings: list[str]
 
     def _grid(self) -> list[list[str]]:
         counts = [list(each.values()) for each in self.domains.values()]
-        rows = [*zip(self.classes, *counts, strict=True), ("all", *map(sum, counts))]
+        rows = list(zip(self.classes or SUMMARY, *counts, strict=True))
+        rows += [("all", *map(sum, counts))] if self.classes else []
         return [["", *self.domains], *([str(cell) for cell in row] for row in rows)]
 
     def __str__(self) -> str:
@@ -61,23 +64,43 @@ def counts(data: Labelled) -> np.ndarray:
 
 
 def remarks(data: Labelled) -> list[str]:
-    """What can be said without opening an image."""
+    """What can be said quickly."""
     found = list(data.notes)
-    if gaps := [f"{data.domains[d]}/{data.classes[c]}" for d, c in np.argwhere(counts(data) == 0)]:
-        found.append(f"{data.name} has no examples of {some(gaps, 9)}.")
-    return found + data.examples.remarks()
+    numeric = all(isinstance(label, int | float) for label in data.classes)
+    if numeric and len(data.classes) > max(20, len(data.y) / 20):
+        found.append(
+            f"The labels are {len(data.classes):,} different numbers, and each is taken for a "
+            "class. To predict a measurement, set the task to regression."
+        )
+    elif data.classes and (gaps := np.argwhere(counts(data) == 0)).size:
+        absent = (f"{data.domains[d]}/{data.classes[c]}" for d, c in gaps)
+        found.append(f"{data.name} has no examples of {some(absent, 9)}.")
+    if data.group is not None:
+        memberships = np.unique(np.column_stack([data.group, data.domain]), axis=0)
+        if shared := np.sum(np.bincount(memberships[:, 0]) > 1):
+            found.append(
+                f"{shared:,} group(s) are in several domains. When one of those domains is the "
+                "target, the group's other rows are left out of the sources."
+            )
+    return found + data.examples.remarks(data.domain, data.group is not None)
 
 
 def inspect(data: Labelled, most_opened: float = np.inf) -> Inspection:
-    warnings = remarks(data)
+    warnings = remarks(data) + data.examples.differences(data.domain, data.domains)
     if len(data.domains) < 3:
         warnings.append("Most methods need 2 sources, so comparing them takes 3 domains.")
     contents = data.examples.contents(most_opened)
     warnings += contents.warnings + _leaks(data, contents.fingerprints)
-    labels = [str(label) for label in data.classes]
-    table = zip(data.domains, counts(data).tolist(), strict=True)
+    labels = [str(label) for label in data.classes] or SUMMARY
+    rows = counts(data).tolist() if data.classes else _summaries(data)
+    table = zip(data.domains, rows, strict=True)
     by_domain = {name: dict(zip(labels, row, strict=True)) for name, row in table}
     return Inspection(list(data.classes), by_domain, warnings)
+
+
+def _summaries(data: Labelled) -> list[list[float]]:
+    labels = (data.y[data.domain == number] for number in range(len(data.domains)))
+    return [[len(y), *(float(f"{v:.4g}") for v in (y.min(), y.mean(), y.max()))] for y in labels]
 
 
 def _leaks(data: Labelled, fingerprints: Mapping[int, Hashable]) -> list[str]:

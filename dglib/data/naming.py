@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dglib.data.domains import Domains, encode
+from dglib.data.domains import Domains, encode, encode_labels
 from dglib.data.examples import Examples
 from dglib.data.spelling import comparable_name
 from dglib.errors import some
@@ -30,9 +30,13 @@ def named(
     labels: Sequence[Any],
     domains: Sequence[Any],
     notes: Iterable[str] = (),
+    task: str = "classification",
+    groups: Sequence[Any] | None = None,
 ) -> Domains:
     """`Domains` from a label and a domain for each example."""
     notes = list(notes)
-    classes, y = encode(_respelt(labels, "class", notes), "label")
+    classes, y = encode_labels(_respelt(labels, "class", notes), task)
     names, domain = encode(_respelt(domains, "domain", notes), "domain")
-    return Domains(name, x, y, domain, classes, [str(each) for each in names], notes=notes)
+    group = None if groups is None else encode(_respelt(groups, "group", notes), "group")[1]
+    names = [str(each) for each in names]
+    return Domains(name, x, y, domain, classes, names, notes=notes, task=task, group=group)

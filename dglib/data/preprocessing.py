@@ -39,7 +39,7 @@ class Preprocessor:
         """Refuse a backbone that cannot read `x`."""
 
     @classmethod
-    def fit(cls, x: Any, rows: np.ndarray, image_size: int) -> Self:
+    def fit(cls, x: Any, rows: np.ndarray, image_size: int, vocabulary: int = 0) -> Self:
         """`rows` are the sources' training rows. Nothing may be learnt from any other."""
         raise NotImplementedError
 
@@ -54,6 +54,10 @@ class Preprocessor:
     def find(self, paths: Sequence[Path]) -> list[Found]:
         """A method that reads a whole batch sees the examples of each item together."""
         raise NotImplementedError
+
+    def input_name(self, place: int) -> str:
+        """What a user calls the origin of one of a vector's inputs."""
+        return f"number {place}"
 
     def fitted(self) -> dict[str, Any]:
         """What `fit` learnt, as plain data. result.json and an export's description hold it."""

@@ -9,11 +9,12 @@ from torch import nn
 from dglib.errors import DglibError
 from dglib.models.network import Network, side_by_side
 from dglib.models.pretrained import timm_featurizer
-from dglib.models.small import OWN_BACKBONES
+from dglib.models.small import OWN_BACKBONES, inputs_as_features
 from dglib.tasks import TASKS
 
 MakeHead = Callable[[int, int], nn.Module]  # from the features' width and the number of outputs
 MOST_MEMBERS, MOST_WIDTH = 1000, 32_768
+NO_BACKBONE = "none"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Architecture:
     head: str = "linear"  # or the name of the algorithm that makes it
     members: int = 1  # of an ensemble
     task: str = "classification"
+    label_scaling: tuple[float, float] = (0.0, 1.0)  # in regression, the labels' mean and spread
 
     def __post_init__(self) -> None:
         for name, most in ("members", MOST_MEMBERS), ("width", MOST_WIDTH):
@@ -36,17 +38,21 @@ class Architecture:
 
     @classmethod
     def parse(cls, stored: dict[str, Any]) -> "Architecture":
-        return replace(cls(**stored), input_shape=tuple(stored["input_shape"]))
+        lists = {key: tuple(value) for key, value in stored.items() if isinstance(value, list)}
+        fields: dict[str, Any] = stored | lists
+        return cls(**fields)
 
     def build(self, pretrained: bool = False, make_head: MakeHead = nn.Linear) -> Network:
         if self.members > 1:
             one = replace(self, members=1)
             return side_by_side([one.build(make_head=make_head) for _ in range(self.members)])
-        if self.backbone in OWN_BACKBONES:
+        if self.backbone == NO_BACKBONE:
+            featurizer = inputs_as_features(self.input_shape)
+        elif self.backbone in OWN_BACKBONES:
             featurizer = OWN_BACKBONES[self.backbone](self.input_shape, self.width, self.dropout)
         else:
             featurizer = timm_featurizer(self.backbone, self.input_shape, pretrained, self.dropout)
         task = TASKS[self.task]
         outputs = task.outputs(self.classes)
         head = make_head(featurizer.width, outputs)
-        return Network(featurizer, head, self.input_shape, outputs, task)
+        return Network(featurizer, head, self.input_shape, outputs, task, self.label_scaling)

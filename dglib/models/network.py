@@ -10,6 +10,8 @@ from dglib.tasks import Task
 
 
 class Network(nn.Module):
+    class_weights: Tensor | None
+
     def __init__(
         self,
         featurizer: Featurizer,
@@ -17,22 +19,32 @@ class Network(nn.Module):
         input_shape: tuple[int, ...],
         outputs: int,
         task: Task,
+        label_scaling: tuple[float, float] = (0.0, 1.0),
     ) -> None:
         super().__init__()
         self.input_shape, self.outputs, self.task = input_shape, outputs, task
         self.featurizer = featurizer
         self.classifier = classifier
-        self.label_smoothing = 0.0
+        self.label_scaling, self.label_smoothing = label_scaling, 0.0
+        self.register_buffer("class_weights", None, persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.classifier(self.featurizer(x))
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """The task's loss for each example, in the shape of y. In training it is smoothed."""
+        """Each example's loss, in the shape of y. Training may smooth and weight it."""
         losses = self.task.loss(outputs, y)
         if self.training and self.label_smoothing:
             losses = losses.lerp(-outputs.log_softmax(-1).mean(-1), self.label_smoothing)
+        if self.training and self.class_weights is not None:
+            losses = losses * self.class_weights[y]
         return losses
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        """Probabilities, or values in the labels' own unit."""
+        mean, spread = self.label_scaling
+        predicted = self.task.predict(outputs)
+        return predicted if (mean, spread) == (0, 1) else predicted * spread + mean
 
 
 class _Concatenated(nn.ModuleList):
@@ -56,7 +68,9 @@ def side_by_side(networks: Sequence[Network]) -> Network:
     featurizer = Featurizer(body, width * len(networks), "", (1,), 0.0)
     linear = type(heads[0]) is nn.Linear or getattr(heads[0], "linear_in_blocks", False)
     head = _merged(heads, width) if linear else _MeanOfHeads(heads)
-    return Network(featurizer, head, first.input_shape, first.outputs, first.task)
+    return Network(
+        featurizer, head, first.input_shape, first.outputs, first.task, first.label_scaling
+    )
 
 
 @torch.no_grad()

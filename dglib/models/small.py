@@ -20,6 +20,17 @@ def mlp(shape: tuple[int, ...], width: int, dropout: float) -> Featurizer:
     return Featurizer(body, width, "2", shape if len(shape) == 1 else (1,), dropout)
 
 
+def linear(shape: tuple[int, ...], width: int, dropout: float) -> Featurizer:
+    """A linear model, as two factors, so that a method has features to work on."""
+    body = nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), width))
+    return Featurizer(body, width, "1", shape if len(shape) == 1 else (1,), dropout)
+
+
+def inputs_as_features(shape: tuple[int, ...]) -> Featurizer:
+    """For a yardstick, whose head is the whole model."""
+    return Featurizer(nn.Flatten(), math.prod(shape), "", shape if len(shape) == 1 else (1,), 0.0)
+
+
 def convnet(shape: tuple[int, ...], width: int, dropout: float) -> Featurizer:
     """Four convolutions with group norm, then a global average."""
     _check_images("convnet", shape)
@@ -50,4 +61,4 @@ def _check_images(backbone: str, shape: tuple[int, ...]) -> None:
         )
 
 
-OWN_BACKBONES = {"mlp": mlp, "convnet": convnet, "small-convnet": small_convnet}
+OWN_BACKBONES = {"mlp": mlp, "linear": linear, "convnet": convnet, "small-convnet": small_convnet}

@@ -5,12 +5,14 @@ import time
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from dglib.algorithms import Yardstick
 from dglib.study.records import Key, Record
 from dglib.study.request import Request
 from dglib.training import devices
 from dglib.training.inputs import model_inputs
 from dglib.training.plan import Plan
 from dglib.training.trainer import Trainer
+from dglib.training.yardstick_run import yardstick_run
 
 SAMPLE, TIMED_STEPS = 64, 4
 
@@ -52,6 +54,10 @@ def _probe(plan: Plan) -> tuple[float, int, int]:
     """A default run's seconds, its weights' bytes, and its cache's bytes."""
     config, device = plan.config, devices.pick_device(plan.config.device)
     small = replace(plan, data=plan.data.sample(SAMPLE))
+    if issubclass(plan.algorithm, Yardstick):
+        run = yardstick_run(small, device)
+        weights = sum(tensor.nbytes for tensor in run._weights.values())
+        return run.result["seconds"] * math.sqrt(len(plan.data) / len(small.data)), weights, 0
     x = model_inputs(small, device)
     with devices.threads(config.threads), devices.seeded(0, device):
         trainer = Trainer(small, x, device)

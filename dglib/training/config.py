@@ -28,6 +28,10 @@ class Config(Settings):
     batch_size: int = hparam(32, search=_batch_sizes, least=2, below=MOST_BATCH_SIZE + 1)
     dropout: float = hparam(0.0, search=one_of(0.0, 0.1, 0.5), below=1)
     label_smoothing: float = hparam(0.0, below=1)
+    class_weights: Literal["none", "balanced"] = hparam("none")
+    stratify: bool = hparam(False)
+    drop_reversing: bool = hparam(False)
+    vocabulary: int = hparam(0, below=100_001)  # 0 reads a text column as categories
     lr_schedule: Literal["constant", "one-cycle"] = hparam("constant")
     batch_norm: Literal["frozen", "train"] = hparam("frozen")
     backbone: str = hparam("mlp")
@@ -55,7 +59,8 @@ class Config(Settings):
 # These say how a run is carried out and not what it is, so they may change when it resumes.
 OPERATIONAL = ("device", "compile", "stream", "threads", "checkpoint_seconds")
 # Keys that the first release did not have. An algorithm that has one of that name keeps its own.
-ADDED = ("metric", "label_smoothing", "lr_schedule", "batch_norm", "frozen_layers")
+ADDED: tuple[str, ...] = ("metric", "label_smoothing", "lr_schedule", "batch_norm", "frozen_layers")
+ADDED += ("class_weights", "stratify", "drop_reversing", "vocabulary")
 
 
 def newer_keys(stored: Mapping[str, Any], algorithm: type[Algorithm]) -> dict[str, Any]:

@@ -53,7 +53,7 @@ def pick_precision(config: Config, device: torch.device, second_order: bool) -> 
         return "fp32"
     if config.precision != "auto":
         return config.precision
-    if config.freeze or config.backbone == "mlp":
+    if config.freeze or config.backbone in ("mlp", "linear"):
         return "fp32"
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"

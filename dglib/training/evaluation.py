@@ -45,7 +45,7 @@ def embed(network: Network, feed: Feed, rows: np.ndarray) -> Tensor:
 
 def sample(network: Network, feed: Feed, rows: np.ndarray) -> discrepancy.Sample:
     with evaluating(network):
-        return embed(network, feed, rows), torch.from_numpy(feed.y[rows])
+        return embed(network, feed, rows), feed.labels(rows)
 
 
 def validation_loss(network: Network, feed: Feed, sources: Splits) -> float:
@@ -58,7 +58,7 @@ def validation_loss(network: Network, feed: Feed, sources: Splits) -> float:
 def predict(network: Network, feed: Feed, sources: Splits, targets: Splits) -> Predictions:
     def predicted(rows: np.ndarray) -> Predicted:
         outputs = network.classifier(embed(network, feed, rows))
-        return Predicted(network.task.predict(outputs.cpu().double()).numpy(), feed.y[rows])
+        return Predicted(network.predictions(outputs.cpu().double()).numpy(), feed.y[rows])
 
     with evaluating(network):
         return Predictions(

@@ -1,6 +1,8 @@
-"""A run as a `torch.export` program, and the description of what to feed it."""
+"""A run as a program for torch or ONNX, and the description of what to feed it."""
 
 import io
+import logging
+import warnings
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -12,18 +14,36 @@ from dglib.data.preprocessing import Preprocessor
 from dglib.errors import DglibError
 from dglib.models import Network
 from dglib.storage import atomic, write_json
-from dglib.tasks import Task
 
 FORMAT = 1
+USES = {
+    ".pt2": "{output} = torch.export.load(path).module()(inputs)",
+    ".onnx": '{output} = onnxruntime.InferenceSession(path).run(None, {{"inputs": inputs}})[0]',
+}
 
 
-class _Predictions(nn.Module):
-    def __init__(self, task: Task) -> None:
+class _Program(nn.Module):
+    def __init__(self, backbone: nn.Module | None, network: Network) -> None:
         super().__init__()
-        self.task = task
+        self.backbone, self.network = backbone or nn.Identity(), network
 
-    def forward(self, outputs: torch.Tensor) -> torch.Tensor:
-        return self.task.predict(outputs)
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.network.predictions(self.network(self.backbone(inputs)))
+
+
+def _as_onnx(program: torch.export.ExportedProgram, output: str) -> bytes:
+    log = logging.getLogger("torch.onnx")
+    level = log.level
+    log.setLevel(logging.ERROR)  # it remarks on libraries that the program does not use
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            names: dict[str, Any] = {"input_names": ["inputs"], "output_names": [output]}
+            converted = torch.onnx.export(program, dynamo=True, verbose=False, **names)
+    finally:
+        log.setLevel(level)
+    assert converted
+    return converted.model_proto.SerializeToString()
 
 
 def export(
@@ -34,27 +54,29 @@ def export(
     path: Path,
 ) -> Path:
     """Write the program to `path`, and return where its description is. `backbone` is frozen."""
-    if path.suffix != ".pt2":
-        raise DglibError(f"torch expects a program's name to end in .pt2, which {path} does not.")
+    if path.suffix not in USES:
+        raise DglibError(f"A program's name must end in .pt2 or .onnx, which {path} does not.")
     dtype, shape = preprocessor.dtype, preprocessor.shape
-    layers = [network] if backbone is None else [backbone, network]
-    model = (
-        deepcopy(nn.Sequential(*layers, _Predictions(network.task))).eval().requires_grad_(False)
-    )
+    model = deepcopy(_Program(backbone, network)).eval().requires_grad_(False)
     for weight in model.parameters():
         weight.data = weight.data.clone(memory_format=torch.contiguous_format)
     example = torch.zeros(2, *shape, dtype=getattr(torch, dtype))
     batch = {0: torch.export.Dim.DYNAMIC}
     program = torch.export.export(model, (example,), dynamic_shapes=(batch,))
+    name, output = "probabilities", "(n, classes): the probability of each of `classes`."
+    if not result["classes"]:
+        name, output = "values", "(n, 1): the predicted value."
     buffer = io.BytesIO()
-    torch.export.save(program, buffer)
+    if path.suffix == ".onnx":
+        buffer.write(_as_onnx(program, name))
+    else:
+        torch.export.save(program, buffer)
 
-    output = "(n, classes): the probability of each of `classes`."
     if getattr(network.classifier, "reads_whole_batch", False):
         output += " It depends on the whole batch, so give one domain's examples at a time."
     description = {
         "format": FORMAT,
-        "use": "probabilities = torch.export.load(path).module()(inputs)",
+        "use": USES[path.suffix].format(output=name),
         "input": {"shape": ["n", *shape], "dtype": dtype},
         "preprocessing": preprocessor.steps,
         **preprocessor.fitted(),

@@ -47,3 +47,11 @@ def fit_scaling(featurizer: Featurizer, inputs: Rows, sources: Splits, by_featur
     std = (x - mean).square_().mean(over).sqrt()
     constant = std <= 1e-6 * mean.abs()
     featurizer.normalise_by(mean, torch.where(constant, 1.0, std))
+
+
+def class_weights(y: np.ndarray, parts: list[np.ndarray], classes: int) -> np.ndarray:
+    """Weights under which the classes count equally, when each of `parts` is drawn as often."""
+    shares = np.mean(
+        [np.bincount(y[rows], minlength=classes) / len(rows) for rows in parts], axis=0
+    )
+    return np.divide(1 / np.count_nonzero(shares), shares, where=shares > 0, out=np.zeros(classes))

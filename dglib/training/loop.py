@@ -3,9 +3,14 @@
 import time
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import Any
 
+import torch
+
+from dglib.models import Architecture
 from dglib.progress import Progress
 from dglib.training import devices, evaluation
+from dglib.training.plan import Plan
 from dglib.training.run import Run, selected_results
 from dglib.training.trainer import Trainer
 
@@ -33,18 +38,29 @@ def steps(trainer: Trainer, shown: bool, name_in_sweep: str = "") -> Iterator[No
 def finished(trainer: Trainer) -> Run:
     plan = trainer.plan
     metrics = trainer.selected_predictions().all_metrics(plan.metric)
-    result = {
-        **selected_results(plan, trainer.best, metrics),
-        "seconds": round(trainer.seconds, 3),
-        "architecture": asdict(trainer.architecture),
-        "precision": trainer.precision,
-        "hardware": devices.hardware(trainer.device),
-        "versions": devices.versions(),
-    }
-    if plan.config.freeze:
-        precision = devices.feature_precision(plan.config, trainer.device)
-        result["frozen"] = {"layers": plan.config.frozen_layers, "precision": precision}
+    result = selected_results(plan, trainer.best, metrics) | circumstances(
+        plan, trainer.architecture, trainer.device, trainer.precision, trainer.seconds
+    )
+    if plan.config.drop_reversing:
+        result["dropped"] = trainer.dropped
     if plan.config.measure_discrepancy:
         network, splits = trainer.selected_network(), (trainer.sources, trainer.targets)
         result["discrepancy"] = evaluation.discrepancies(network, trainer.feed, *splits, plan.seed)
     return Run(result, trainer.history, trainer.best_weights, _algorithm=plan.algorithm)
+
+
+def circumstances(
+    plan: Plan, architecture: Architecture, device: torch.device, precision: str, seconds: float
+) -> dict[str, Any]:
+    """The part of result.json that says how a run was carried out."""
+    found = {
+        "seconds": round(seconds, 3),
+        "architecture": asdict(architecture),
+        "precision": precision,
+        "hardware": devices.hardware(device),
+        "versions": devices.versions(),
+    }
+    if plan.config.freeze:
+        of_features = devices.feature_precision(plan.config, device)
+        found["frozen"] = {"layers": plan.config.frozen_layers, "precision": of_features}
+    return found

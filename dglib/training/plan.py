@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dglib import algorithms
-from dglib.algorithms import Algorithm
+from dglib.algorithms import Algorithm, Yardstick
 from dglib.data.domains import Domains, Splits
 from dglib.data.inputs import PREPROCESSORS
 from dglib.data.preprocessing import Preprocessor
@@ -47,14 +47,37 @@ class Plan:
 
     def splits(self) -> tuple[Splits, Splits]:
         """Of the sources, and of the targets."""
-        split = {name: self.data.split(name, self.seed) for name in self.data.domains}
+        return self._splits
+
+    @cached_property
+    def _splits(self) -> tuple[Splits, Splits]:
+        data = self.data
+        split = {name: data.split(name, self.seed, self.config.stratify) for name in data.domains}
+        if data.group is not None and self.targets:
+            in_target = np.concatenate([data.group[data.rows(name)] for name in self.targets])
+            apart = ~np.isin(data.group, in_target)
+            for name in self.sources:
+                training, validation = split[name]
+                split[name] = training[apart[training]], validation[apart[validation]]
         return {n: split[n] for n in self.sources}, {n: split[n] for n in self.targets}
 
     @cached_property
+    def fitted_rows(self) -> np.ndarray:
+        """The sources' training rows. A yardstick ends with their validation rows too."""
+        parts = 2 if issubclass(self.algorithm, Yardstick) else 1
+        return np.concatenate([rows for each in self.splits()[0].values() for rows in each[:parts]])
+
+    @cached_property
     def preprocessor(self) -> Preprocessor:
-        """Fitted on the sources' training rows alone."""
-        rows = np.concatenate([rows for rows, _ in self.splits()[0].values()])
-        return PREPROCESSORS[self.data.examples.kind].fit(self.data.x, rows, self.config.image_size)
+        kind, config = PREPROCESSORS[self.data.examples.kind], self.config
+        return kind.fit(self.data.x, self.fitted_rows, config.image_size, config.vocabulary)
+
+    @cached_property
+    def label_scaling(self) -> tuple[float, float]:
+        if self.data.classes:
+            return 0.0, 1.0
+        y = self.data.y[self.fitted_rows]
+        return float(y.mean()), float(y.std()) or 1.0
 
     def request(self) -> dict[str, Any]:
         """The part of result.json that is known before training."""
@@ -63,6 +86,7 @@ class Plan:
             "algorithm": algorithms.name_of(self.algorithm),
             "sources": self.sources,
             "target": self.targets[0] if len(self.targets) == 1 else self.targets or None,
+            "task": self.data.task,
             "classes": self.data.classes,
             "seed": self.seed,
             "preset": self.preset,
@@ -99,7 +123,9 @@ def make_plan(
             f"{algorithms.name_of(method)} needs at least {method.min_sources} source "
             f"domain(s), and has {len(sources)}: {', '.join(sources) or 'all are targets'}."
         )
-    if len(data.classes) < 2:
+    if method.needs_classes and not data.classes:
+        raise DglibError(f"{algorithms.name_of(method)} needs classes: it cannot do regression.")
+    if len(data.classes) == 1:
         raise DglibError(
             f"{data.name} has one class, {data.classes[0]!r}: there is nothing to learn."
         )
@@ -112,9 +138,21 @@ def make_plan(
     method.cost(hp, len(sources))  # refuses settings that do not fit this many sources
     metric = find_metric(config.metric, data.task)
     plan = Plan(data, sources, targets, method, preset, int(seed), config, hp, metric, values)
-    if config.metric not in TASKS[data.task].always_recorded:
+    if data.group is not None:
+        _check_groups(plan)
+    selects = not issubclass(method, Yardstick)
+    if selects and config.metric not in TASKS[data.task].always_recorded:
         _check_metric(plan)
     return plan
+
+
+def _check_groups(plan: Plan) -> None:
+    for name, parts in plan.splits()[0].items():
+        if not all(map(len, parts)):
+            raise DglibError(
+                f"The source {name!r} needs a group to train on and one to validate, apart from "
+                "the target's.\nIf each domain numbers its groups anew, give them distinct names."
+            )
 
 
 def _check_metric(plan: Plan) -> None:
@@ -143,10 +181,11 @@ def resolve(
         raise unknown(f"config key for {algorithms.name_of(method)}:", strange[0], valid)
 
     values = values_for(method, preset_values) | dict(overrides)
-    asked = Config.parse({key: value for key, value in values.items() if key not in own})
+    loops = {key: value for key, value in values.items() if key not in own}
+    asked = Config.parse({"metric": TASKS[data.task].default_metric} | loops)
     kind = PREPROCESSORS[data.examples.kind]
     from_timm = asked.backbone not in OWN_BACKBONES
-    frozen = asked.freeze and from_timm
+    frozen = (asked.freeze or issubclass(method, Yardstick)) and from_timm
     kind.check_backbone(data.x, asked.backbone, needs_pixels=from_timm)
     config = replace(
         asked,
@@ -155,18 +194,22 @@ def resolve(
         freeze=frozen,
         frozen_layers=asked.frozen_layers if frozen and is_resnet(asked.backbone) else "last",
         augment=asked.augment and kind.can_augment and not frozen,
+        label_smoothing=asked.label_smoothing if data.classes else 0.0,
+        class_weights=asked.class_weights if data.classes else "none",
         eval_every=asked.eval_every or math.ceil(asked.steps / EVALUATIONS),
         metric=find_metric(asked.metric, data.task).scale.name,
         # A second thread hardly speeds up an MLP, and makes its result depend on the machine.
-        threads=asked.threads or int(frozen or asked.backbone == "mlp"),
+        threads=asked.threads or int(frozen or asked.backbone in ("mlp", "linear")),
     )
     for key, needs in (
         ("pretrained", "a timm backbone"),
         ("freeze", "a timm backbone"),
+        ("label_smoothing", "classes"),
+        ("class_weights", "classes"),
         ("frozen_layers", "a frozen ResNet"),
         ("augment", "image files and a backbone that is not frozen"),
     ):
-        if key in overrides and getattr(asked, key) != getattr(config, key):
+        if key in overrides and key not in own and getattr(asked, key) != getattr(config, key):
             raise DglibError(f"{key}={str(getattr(asked, key)).lower()} needs {needs}.")
     lr = {"lr": FINE_TUNING_LR} if config.pretrained and not frozen else {}
     return config, method.Hparams.parse(lr | values, paper)

@@ -3,10 +3,13 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+from dglib.data.images.decoding import is_image
 from dglib.data.preprocessing import Found
+from dglib.data.tables.files import is_parquet
 from dglib.errors import DglibError
 from dglib.storage import atomic, spreadsheet_text
 from dglib.training import checkpoints
@@ -15,20 +18,35 @@ from dglib.training.run import HISTORY, RESULT, WEIGHTS, Run
 
 _SIGNS_OF_WORK = WEIGHTS, MARKER, "sweep.json"  # a folder with one of these is a run's or a sweep's
 _OUR_FILES = {*_SIGNS_OF_WORK, RESULT, HISTORY, checkpoints.NEWEST, checkpoints.PREVIOUS}
-_OUR_FILES |= {"records.jsonl", ".lock", ".stop"}
+_OUR_FILES |= {"records.jsonl", ".lock", ".stop", "report.html"}
 
 
-def write_predictions(run: Run, inputs: Sequence[Path], out: Path) -> list[str]:
+def write_predictions(
+    run: Run,
+    inputs: Sequence[Path],
+    out: Path,
+    keep: Sequence[str] = (),
+    probabilities: bool = False,
+) -> list[str]:
     """Returns the faults of the examples that could not be read. Their rows have no label."""
     if absent := [path for path in inputs if not path.exists()]:
         raise DglibError(f"{absent[0]} does not exist.")
+    classes = run.result["classes"]
+    if probabilities and not classes:
+        raise DglibError("This run predicts a number, so it has no probabilities.")
     _refuse_overwriting(out, inputs)
+    kept = [row for path in inputs for row in _kept_cells(path, keep)] if keep else repeat(())
     found = run._preprocessor.find(inputs)
     _refuse_overwriting(out, (path for each in found for path in each.files))
+    own = ["label", "confidence"] if classes else ["prediction"]
+    own += [f"p_{label}" for label in classes] if probabilities else []
+    given = [f"given_{name}" if name.lower() in ("input", *own) else name for name in keep]
+    rows = (row for each in found for row in _rows(run, each, len(own)))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["input", "label", "confidence"])
-    writer.writerows(map(spreadsheet_text, row) for each in found for row in _rows(run, each))
+    writer.writerow(map(spreadsheet_text, ["input", *given, *own]))
+    for (name, *predicted), cells in zip(rows, kept, strict=bool(keep)):
+        writer.writerow(map(spreadsheet_text, [name, *cells, *predicted]))
     out.parent.mkdir(parents=True, exist_ok=True)
     with atomic(out) as file:
         file.write(text.getvalue().encode(errors="surrogateescape"))
@@ -43,11 +61,27 @@ def _refuse_overwriting(out: Path, inputs: Iterable[Path]) -> None:
         raise DglibError(f"{out} is part of a run or a sweep. Choose another --out.")
 
 
-def _rows(run: Run, found: Found) -> Iterator[tuple[str, Any, float | None]]:
+def _kept_cells(path: Path, columns: Sequence[str]) -> list[tuple[Any, ...]]:
+    """Each row's cells in those columns, as the file has them."""
+    from dglib.data.tables.sheets import read_sheet  # needs pandas
+
+    if is_image(path.name) or (path.is_dir() and not is_parquet(path)):
+        raise DglibError(f"{path} is not a table, so it has no columns to keep.")
+    sheet = read_sheet(path, columns)
+    kept = sheet.frame[list(map(sheet.find, columns))].convert_dtypes()
+    return list(map(tuple, kept.to_numpy(object, na_value="")))
+
+
+def _rows(run: Run, found: Found, width: int) -> Iterator[list[Any]]:
+    """Each example's name, and the first `width` of its label, confidence and probabilities."""
     predictions = iter([] if found.inputs is None else run._predictions(found.inputs))
+    classes = run.result["classes"]
     for place, name in enumerate(found.names):
         if place in found.faults:
-            yield name, "", None
-        else:
+            yield [name] + [""] * width
+        elif classes:
             p = next(predictions)
-            yield name, run.result["classes"][p.argmax()], round(float(p.max()), 4)
+            each = [round(float(value), 6) for value in p[: width - 2]]
+            yield [name, classes[p.argmax()], round(float(p.max()), 4), *each]
+        else:
+            yield [name, float(f"{next(predictions)[0]:.10g}")]

@@ -46,8 +46,10 @@ REQUEST_SHAPE = {
 }
 _SCORES = {str: int | float | None}
 _RESULT_SHAPE = REQUEST_SHAPE | {
-    "architecture": {"backbone": str, "input_shape": [int], "classes": int, "head": str},
+    "architecture": {"backbone": str, "input_shape": [int], "classes": int, "head": str}
+    | {"label_scaling": Optional([float])},
     "frozen": Optional({"layers": str, "precision": str}),
+    "fit": Optional({"sentences": [str], "notes": [str], "grid": [[str]]}),
     "input_kind": str,
     "input_shape": [int],
     "selected_step": int,
@@ -163,18 +165,21 @@ class Run:
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(examples, classes), in the order of result["classes"]."""
+        if not self.result["classes"]:
+            raise DglibError("This run predicts a number, so it has no probabilities. Use predict.")
         return self._predictions(self._preprocessor.transform(X))
 
     def predict(self, X: Any) -> np.ndarray:
         """A label for each example, as the labels were given."""
-        classes = self.result["classes"]
+        if not (classes := self.result["classes"]):
+            return self._predictions(self._preprocessor.transform(X))[:, 0]
         labels = np.fromiter(classes, object, len(classes))
         if {type(label) for label in classes} in ({int}, {float}, {bool}, {str}):
             labels = np.array(classes)
         return labels[self.predict_proba(X).argmax(1)]
 
     def export(self, path: str | os.PathLike[str]) -> Path:
-        """Save a program that needs only torch. Returns the path of its description."""
+        """Save a program for torch (.pt2) or ONNX (.onnx). Returns the path of its description."""
         frozen = self._backbone.featurizer() if self.result["config"]["freeze"] else None
         return export(
             frozen, self.network, self._preprocessor, self.result, Path(path).expanduser()
@@ -191,7 +196,10 @@ class Run:
 
     @torch.no_grad()
     def _predictions(self, x: Rows) -> np.ndarray:
-        return self.network.task.predict(self.network.classifier(self._features(x))).numpy()
+        outputs = self.network.classifier(self._features(x))
+        return self.network.predictions(
+            outputs if self.result["classes"] else outputs.double()
+        ).numpy()
 
     @cached_property
     def _preprocessor(self) -> Preprocessor:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from dglib import algorithms
-from dglib.algorithms import Algorithm
+from dglib.algorithms import Algorithm, Yardstick
 from dglib.data.catalog import as_domains
 from dglib.data.domains import Domains
 from dglib.errors import Stopped, note
@@ -24,6 +24,7 @@ from dglib.training.plan import Plan, make_plan
 from dglib.training.presets import find_preset, values_in_folder
 from dglib.training.run import Run
 from dglib.training.trainer import Trainer
+from dglib.training.yardstick_run import yardstick_run
 
 if TYPE_CHECKING:
     from dglib.data.catalog import Source
@@ -76,6 +77,9 @@ def execute(
     stop_asked: Callable[[], bool] = lambda: False,
 ) -> Run:
     device = devices.pick_device(plan.config.device)
+    is_yardstick = issubclass(plan.algorithm, Yardstick)
+    if path is None and is_yardstick:
+        return yardstick_run(plan, device)
     if path is None:
         with _started(plan, device) as trainer:
             for _ in loop.steps(trainer, progress):
@@ -85,6 +89,9 @@ def execute(
         folder = RunFolder(path, plan)
         if run := folder.finished_run():
             return run
+        if is_yardstick:
+            folder.claim()
+            return folder.save_run(yardstick_run(plan, device))
         with _started(plan, device, folder.claim()) as trainer:
             if folder.resume(trainer) and progress:
                 note(f"Resuming {name_in_sweep or path} after step {trainer.step}.")

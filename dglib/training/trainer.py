@@ -23,8 +23,9 @@ from dglib.models.small import OWN_BACKBONES
 from dglib.seeding import stream
 from dglib.training import batch_norm, devices, evaluation, schedule
 from dglib.training.averaging import averager
-from dglib.training.inputs import fit_scaling
+from dglib.training.inputs import class_weights, fit_scaling
 from dglib.training.plan import Plan
+from dglib.training.reversal import hide_reversing
 from dglib.training.scores import Predictions, Row
 from dglib.training.state import AlgorithmState
 
@@ -48,7 +49,7 @@ class Trainer:
         """`precision` is that of a checkpoint, which keeps it on any device."""
         config, data = plan.config, plan.data
         self.plan, self.device = plan, device
-        self.feed = Feed(x, data.y, device)
+        self.feed = Feed(x, data.y, device, plan.label_scaling)
         self.sources, self.targets = plan.splits()
         self.architecture = Architecture(
             "mlp" if config.freeze else config.backbone,
@@ -58,10 +59,17 @@ class Trainer:
             config.dropout,
             head_name(plan.algorithm),
             task=data.task,
+            label_scaling=plan.label_scaling,
         )
         network = self.architecture.build(config.pretrained, plan.algorithm.make_head)
         if self.architecture.backbone in OWN_BACKBONES:
             fit_scaling(network.featurizer, x, self.sources, config.scaling == "feature")
+        self.dropped = hide_reversing(network.featurizer, plan, x)
+        if config.class_weights == "balanced":
+            parts = [rows for rows, _ in self.sources.values()]
+            network.class_weights = torch.tensor(
+                class_weights(data.y, parts, network.outputs)
+            ).float()
         network.label_smoothing = config.label_smoothing
         rng, head = stream(plan.seed, "algorithm"), type(network.classifier)
         self.algorithm = plan.algorithm(network, plan.hp, len(self.sources), config.steps, rng)

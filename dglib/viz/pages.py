@@ -2,6 +2,8 @@
 
 import html
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
@@ -17,12 +19,41 @@ th, td { padding: .3em .6em; border-bottom: 1px solid #ddd; text-align: left; wh
 """
 
 
-def page(title: str, parts: Sequence[str | Table | go.Figure]) -> str:
-    """A string among the parts is a paragraph of plain text."""
+@dataclass
+class Heading:
+    text: str
 
-    def show(part: str | Table | go.Figure) -> str:
+
+@dataclass
+class Bullets:
+    items: Sequence[str]
+
+
+@dataclass
+class Grid:
+    rows: Sequence[Sequence[str]]  # the first is the header
+
+
+Part: TypeAlias = str | Heading | Bullets | Grid | Table | go.Figure
+
+
+def _tagged(tag: str, texts: Sequence[str]) -> str:
+    return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+
+def page(title: str, parts: Sequence[Part]) -> str:
+    """A string among the parts is a paragraph. All text is plain."""
+
+    def show(part: Part) -> str:
         if isinstance(part, str):
-            return f"<p>{html.escape(part)}</p>"
+            return _tagged("p", [part])
+        if isinstance(part, Heading):
+            return _tagged("h2", [part.text])
+        if isinstance(part, Bullets):
+            return f"<small><ul>{_tagged('li', part.items)}</ul></small>"
+        if isinstance(part, Grid):
+            rows = [_tagged("th", part.rows[0]), *(_tagged("td", row) for row in part.rows[1:])]
+            return f"<table><tr>{'</tr><tr>'.join(rows)}</tr></table>"
         if isinstance(part, Table):
             return html_table(part)
         figure = part.to_html(full_html=False, include_plotlyjs=False)

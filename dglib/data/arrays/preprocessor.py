@@ -31,7 +31,7 @@ class ArrayPreprocessor(Preprocessor):
             )
 
     @classmethod
-    def fit(cls, x: Any, rows: np.ndarray, image_size: int) -> Self:
+    def fit(cls, x: Any, rows: np.ndarray, image_size: int, vocabulary: int = 0) -> Self:
         return cls(x.shape[1:])
 
     def transform(self, X: Any) -> Rows:

@@ -15,6 +15,7 @@ Out = TypeVar("Out")
 DECODER_VERSION = 1  # part of every cache key: raise it when `decode` gives other pixels
 SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif"}
 SUFFIXES |= {".tiff", ".webp", ".heic", ".heif"}  # Pillow cannot read the last two, and says so
+CAN_HAVE_PAGES = ".tif", ".tiff", ".gif", ".webp"
 MOST_PIXELS = 80_000_000
 
 
@@ -35,6 +36,15 @@ def decode(path: str | Path, size: int) -> np.ndarray:
         return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise DglibError(f"Cannot read the image {path}: {error}") from None
+
+
+def pages(path: Path) -> int:
+    """0 if it is unreadable, which `decode` explains."""
+    try:
+        with Image.open(path) as opened:
+            return getattr(opened, "n_frames", 1)
+    except (OSError, SyntaxError, ValueError, TypeError, Image.DecompressionBombError):
+        return 0
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:

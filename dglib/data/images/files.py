@@ -12,7 +12,7 @@ import numpy as np
 
 from dglib.data.cache import cache_path, cached_array, digest
 from dglib.data.examples import Contents, Examples
-from dglib.data.images.decoding import DECODER_VERSION, decode, in_threads
+from dglib.data.images.decoding import CAN_HAVE_PAGES, DECODER_VERSION, decode, in_threads, pages
 from dglib.errors import DglibError, some
 
 
@@ -103,6 +103,14 @@ class ImageFiles(Examples):
                 f"{self.fault(bad[0])}\nRemove or replace the unreadable images: "
                 f"{some(self[bad].names, 9)}. dglib inspect lists them all."
             )
+
+    def remarks(self, domain: np.ndarray, grouped: bool) -> list[str]:
+        """It opens the headers of at most 200 files."""
+        able = [name for name in self.names if name.lower().endswith(CAN_HAVE_PAGES)]
+        several = [name for name in able[:: len(able) // 200 + 1] if pages(self.root / name) > 1]
+        if not several:
+            return []
+        return [f"Only the first of several pages or frames is read, as in {some(several[:3])}."]
 
     def contents(self, most_opened: float) -> Contents:
         if len(self) > most_opened:

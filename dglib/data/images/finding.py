@@ -28,4 +28,6 @@ def _images(path: Path) -> list[Path]:
 
     from dglib.data.images.manifests import manifest_images  # needs pandas
 
-    return [path.parent / name for name in manifest_images(path).names]
+    files = manifest_images(path)
+    root = path.parent if files.root == path.parent.absolute() else files.root
+    return [root / name for name in files.names]

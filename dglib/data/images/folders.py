@@ -1,7 +1,10 @@
 """Index `domain/class/image` folders."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from dglib.data.domains import Domains, check_counts
 from dglib.data.images.decoding import is_image
@@ -11,6 +14,8 @@ from dglib.data.spelling import comparable_name
 from dglib.errors import DglibError, some
 
 _LITTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
+_TRAINING = {"train", "training"}
+_PARTS = _TRAINING | {"val", "valid", "validation", "crossval", "dev", "test", "testing"}
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -48,6 +53,8 @@ def read_folder(root: Path, name: str, domains: list[str] | None = None) -> Doma
     files = [file for file in below if file.count("/") >= 2]
     if not files:
         raise DglibError(f"{root} has no images laid out as domain/class/image.")
+    if not domains and (deeper := _read_deeper(root, name, files)):
+        return deeper
     domain, label = ([file.split("/")[level] for file in files] for level in (0, 1))
 
     notes, filled, classes = [], set(domain), set(map(comparable_name, set(label)))
@@ -68,3 +75,33 @@ def read_folder(root: Path, name: str, domains: list[str] | None = None) -> Doma
             f"of the class {label[0]!r}."
         )
     return named(name, ImageFiles(root.absolute(), files), label, domain, notes)
+
+
+def _read_deeper(root: Path, name: str, files: list[str]) -> Domains | None:
+    """With further levels above the classes: a split, or a folder that all images share."""
+    levels = list(zip(*(file.split("/")[:-1] for file in files), strict=False))
+    kept: list[int] = []
+    parts, notes = None, []
+    for place, level in enumerate(levels):
+        names = set(map(comparable_name, set(level)))
+        to_spare = len(kept) + len(levels) - place > 2
+        if len(kept) < 2 and to_spare and len(names) == 1:
+            notes.append(f"The folder {level[0]!r} is neither a domain nor a class.")
+        elif len(kept) < 2 and to_spare and names <= _PARTS:
+            parts = level
+        else:
+            kept.append(level)
+    if len(kept) == len(levels):
+        return None
+    data = named(name, ImageFiles(root.absolute(), files), kept[1], kept[0], notes)
+    if parts is None:
+        return data
+    validates = np.array([comparable_name(part) not in _TRAINING for part in parts])
+    shares = np.bincount(data.domain, validates) / np.bincount(data.domain)
+    if np.isin(shares, (0, 1)).any():
+        data.notes.append("Not every domain has training and other images, so all are split anew.")
+        return data
+    held_out = sorted({part for part in parts if comparable_name(part) not in _TRAINING})
+    if len(set(map(comparable_name, held_out))) > 1:
+        data.notes.append(f"A source's images in {some(held_out, 9)} are all for validation.")
+    return replace(data, official_val=validates)

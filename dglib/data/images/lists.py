@@ -9,6 +9,7 @@ import numpy as np
 from dglib.data.domains import Domains
 from dglib.data.images.decoding import is_image
 from dglib.data.images.files import ImageFiles
+from dglib.data.images.roots import images_root
 from dglib.data.naming import named
 from dglib.data.spelling import comparable_name
 from dglib.errors import DglibError
@@ -40,7 +41,7 @@ def read_list(path: Path) -> Iterator[tuple[str, str, int]]:
 
 
 def listed_images(lists: Sequence[Path]) -> ImageFiles:
-    """Paths are relative to the lists' folder, or else to the one above it."""
+    """The images that the lists name, each once."""
     files: dict[str, None] = {}
     for path in lists:
         class_of: dict[tuple[str, int], str] = {}
@@ -50,8 +51,7 @@ def listed_images(lists: Sequence[Path]) -> ImageFiles:
                 raise DglibError(f"{path} gives {label} the label {number}, which is {first}'s.")
             files[file] = None
     here = lists[0].parent.absolute()
-    above = not any((here / file).exists() for file in files)
-    return ImageFiles(here.parent if above else here, list(files))
+    return ImageFiles(images_root(here, list(files)) or here, list(files))
 
 
 def read_own_lists(lists: Sequence[Path], name: str) -> Domains:

@@ -1,8 +1,13 @@
 """Manifests: tables with a column of image paths."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from dglib.data.images.decoding import is_image
 from dglib.data.images.files import ImageFiles
+from dglib.data.images.roots import images_root
+from dglib.data.spelling import comparable_name
 from dglib.data.tables.parsing import read_names
 from dglib.data.tables.sheets import NoHeader, Sheet, read_sheet
 from dglib.errors import DglibError
@@ -10,19 +15,31 @@ from dglib.errors import DglibError
 PATH_COLUMNS = ("path", "file", "filename", "filepath", "image", "image_path")
 
 
+def image_column(sheet: Sheet, columns: Sequence[str], folder: Path) -> str | None:
+    """The first that has a usual name and holds images' names, or else that leads to images."""
+    for column in (column for column in columns if comparable_name(column) in PATH_COLUMNS):
+        if any(is_image(str(value)) for value in sheet.frame[column]):
+            return column
+    first = sheet.frame[columns].iloc[:5]
+    for column, values in zip(columns, first.to_numpy(object).T, strict=True):
+        names = [v.replace("\\", "/") for v in values if isinstance(v, str) and is_image(v)]
+        if names and images_root(folder, names):
+            return column
+    return None
+
+
 def image_files(sheet: Sheet, column: str, folder: Path) -> ImageFiles:
-    """Paths are relative to the manifest's folder."""
     paths = [str(path).replace("\\", "/") for path in read_names(sheet, column)]
-    return ImageFiles(folder.absolute(), paths)
+    return ImageFiles(images_root(folder, paths) or folder.absolute(), paths)
 
 
 def manifest_images(path: Path) -> ImageFiles:
     """The images of a manifest that need have no labels."""
-    problems = []
     for column in PATH_COLUMNS:
-        try:
+        with suppress(NoHeader):
             sheet = read_sheet(path, [column])
             return image_files(sheet, sheet.find(column), path.parent)
-        except NoHeader as error:
-            problems.append(error)
-    raise DglibError(f"This run was not trained on a table. {problems[0]}")
+    sheet = read_sheet(path, [])
+    if found := image_column(sheet, [name for name in sheet.frame.columns if name], path.parent):
+        return image_files(sheet, found, path.parent)
+    raise DglibError(f"This run was not trained on a table, and no column of {path} has images.")

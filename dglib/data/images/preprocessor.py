@@ -26,7 +26,7 @@ class ImagePreprocessor(ArrayPreprocessor):
         """Every backbone reads images."""
 
     @classmethod
-    def fit(cls, x: Any, rows: np.ndarray, image_size: int) -> Self:
+    def fit(cls, x: Any, rows: np.ndarray, image_size: int, vocabulary: int = 0) -> Self:
         return cls((3, image_size, image_size))
 
     def for_training(self, x: ImageFiles, stream: bool) -> Rows:

@@ -17,6 +17,7 @@ _NUMBER = {
     )
     for mark, group in (".,", ",.")
 }
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+|(\.[0-9]{1,2}|\.[0-9]{4,})?[eE][+-]?[0-9]+)?")
 DATE = re.compile(
     r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d{1,2}, \d{4})"
     r"(?:[ t](\d{1,2}:\d\d.*))?",
@@ -50,6 +51,13 @@ def number(text: str, mark: str) -> float:
 
 def numbers(texts: Sequence[str]) -> dict[str, np.ndarray]:
     """The readings of some texts, by decimal mark."""
+    if all(map(_PLAIN.fullmatch, texts)):  # most columns, and ten times as fast
+        with_point = np.array(texts, float)
+        with_comma = with_point.copy()
+        for place, text in enumerate(texts):
+            if "." in text:
+                with_comma[place] = number(text, ",") if text[-4:-3] == "." else math.nan
+        return {".": with_point, ",": with_comma}
     return {mark: np.array([number(text, mark) for text in texts]) for mark in _NUMBER}
 
 
@@ -59,10 +67,10 @@ def days(moments: pd.Series) -> np.ndarray:
     return (since / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
 
 
-def dates(texts: Sequence[str]) -> list[np.ndarray]:
+def dates(texts: Sequence[str]) -> dict[str, np.ndarray]:
     """The readings of some texts, in days, for each order of day, month and year."""
     parts = [m.groups("0:00") if (m := DATE.fullmatch(text)) else ("", "") for text in texts]
     day = pd.Series([re.sub(r"[-/., ]+", "-", day) for day, _ in parts])
     clock = pd.Series([f"1970-01-01 {time}" for _, time in parts])
     time = days(pd.to_datetime(clock, format="mixed", errors="coerce", utc=True))
-    return [days(pd.to_datetime(day, format=each, errors="coerce")) + time for each in _DAYS]
+    return {each: days(pd.to_datetime(day, format=each, errors="coerce")) + time for each in _DAYS}

@@ -2,21 +2,23 @@
 
 import csv
 import io
+import zipfile
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
 from dglib.data.spelling import comparable_name
+from dglib.data.tables.files import WORKBOOKS, is_parquet, refuse_unsupported
 from dglib.errors import DglibError, some
-from dglib.storage import read_text
+from dglib.storage import MOST_UNPACKED, read_text
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # rows
-_WORKBOOKS = {".xls", ".xlsx", ".xlsm", ".ods", ".numbers"}
 
 
 class NoHeader(DglibError):
@@ -28,13 +30,17 @@ class Sheet:
     name: str
     frame: pd.DataFrame  # its index is each row's line in the file, or its position from 1
     separator: str | None = None  # None if it was not text
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def _by_name(self) -> dict[str, str]:
+        return {comparable_name(name): name for name in self.frame.columns}
 
     def find(self, column: str) -> str:
         """The column of that name, in any letter case and spacing."""
-        for name in self.frame.columns:
-            if comparable_name(name) == comparable_name(column):
-                return name
-        raise _no_header(self.name, [column], list(self.frame.columns))
+        if comparable_name(column) not in self._by_name:
+            raise _no_header(self.name, [column], list(self.frame.columns))
+        return self._by_name[comparable_name(column)]
 
     def place(self, row: int, column: str) -> str:
         unit = "line" if self.separator else "row"
@@ -42,30 +48,28 @@ class Sheet:
 
 
 def _no_header(name: str, wanted: Sequence[str], header: Sequence[str]) -> NoHeader:
-    absent = [
-        repr(column)
-        for column in wanted
-        if comparable_name(column) not in map(comparable_name, header)
-    ]
+    present = set(map(comparable_name, header))
+    absent = [repr(column) for column in wanted if comparable_name(column) not in present]
     seen = some((repr(cell[:40]) for cell in header if cell.strip()), 12) or "none"
     return NoHeader(f"{name} has no column {some(absent)}. Its columns are: {seen}.")
 
 
 def read_sheet(source: Path | pd.DataFrame, wanted: Sequence[str]) -> Sheet:
-    """A DataFrame, a Parquet file or delimited text, which must have the `wanted` columns."""
+    """A DataFrame, Parquet, a workbook or delimited text, which must have the `wanted` columns."""
     if isinstance(source, pd.DataFrame):
-        sheet = _typed("table", source)
+        sheet = _typed("table", source, wanted)
     elif not isinstance(source, Path):
         raise DglibError(f"Expected a DataFrame or a path, not {type(source).__name__}.")
-    elif source.suffix.lower() in _WORKBOOKS:
-        raise DglibError(f"{source} is a workbook. Save its sheet as CSV UTF-8.")
-    elif source.suffix.lower() in (".parquet", ".pq"):
+    elif source.suffix.lower() in WORKBOOKS:
+        sheet = _workbook(source, wanted)
+    elif is_parquet(source):
         try:
             frame = pd.read_parquet(source)
-        except ValueError as error:
+        except (ValueError, OSError) as error:
             raise DglibError(f"Cannot read {source} as Parquet: {error}") from None
-        sheet = _typed(str(source), frame)
+        sheet = _typed(str(source), frame, wanted)
     else:
+        refuse_unsupported(source)
         sheet = _delimited(source, wanted)
     counts = Counter(comparable_name(name) for name in sheet.frame.columns if name)
     if twice := [repr(name) for name in sheet.frame.columns if counts[comparable_name(name)] > 1]:
@@ -77,9 +81,48 @@ def read_sheet(source: Path | pd.DataFrame, wanted: Sequence[str]) -> Sheet:
     return sheet
 
 
-def _typed(name: str, frame: pd.DataFrame) -> Sheet:
+def _typed(name: str, frame: pd.DataFrame, wanted: Sequence[str]) -> Sheet:
+    """A level of the index is a column too, if it is asked for."""
+    lacking = set(map(comparable_name, wanted)) - {comparable_name(str(c)) for c in frame.columns}
+    if levels := [level for level in frame.index.names if comparable_name(str(level)) in lacking]:
+        frame = frame.reset_index(levels)
     frame = frame.set_axis([str(column).strip() for column in frame.columns], axis=1)
     return Sheet(name, frame.set_axis(range(1, len(frame) + 1)))
+
+
+def _workbook(path: Path, wanted: Sequence[str]) -> Sheet:
+    """The first of its sheets that has the wanted columns."""
+    from python_calamine import CalamineError
+
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as packed:
+            if sum(part.file_size for part in packed.infolist()) > MOST_UNPACKED:
+                raise DglibError(
+                    f"{path} unpacks to over 1 GB, which is the limit. Save it as CSV."
+                )
+    try:
+        grids = pd.read_excel(
+            path, None, header=None, dtype=object, na_filter=False, engine="calamine"
+        )
+    except (CalamineError, ValueError) as error:
+        raise DglibError(f"Cannot read {path} as a workbook: {error}") from None
+    keys, headers = set(map(comparable_name, wanted)), []
+    for title, grid in grids.items():
+        for number, row in enumerate(grid[:HEADER_WITHIN].to_numpy()):
+            names = [" ".join(str(cell).split()) for cell in row]
+            headers.append((len(keys & set(map(comparable_name, names))), title, number, names))
+    if not (whole := [header for header in headers if header[0] == len(keys)]):
+        best = max(headers, key=lambda h: (h[0], sum(map(bool, h[3]))), default=None)
+        raise _no_header(str(path), wanted, best[3] if best else [])
+    _, title, number, names = whole[0]
+    frame = grids[title].set_axis(grids[title].index + 1)  # rows as the workbook numbers them
+    header, rows = frame.iloc[number], frame.iloc[number + 1 :]
+    rows = rows[rows.ne("").any(axis=1) & rows.ne(header).any(axis=1)]
+    rows = rows.mask(rows.eq("")).infer_objects().set_axis(names, axis=1)
+    sheet = Sheet(str(path), rows)
+    if others := list(dict.fromkeys(repr(header[1]) for header in whole if header[1] != title)):
+        sheet.notes.append(f"Only the sheet {title!r} of {path} is read, and not {some(others)}.")
+    return sheet
 
 
 def _header(path: Path, text: str, wanted: Sequence[str]) -> tuple[str, int]:

@@ -1,0 +1,199 @@
+"""What a method has to beat: a constant, a regularised linear model, and boosted trees.
+
+scikit-learn fits each in one go, and its result is copied into the network's head.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from dglib.algorithms.base import Algorithm
+from dglib.models.trees import DEPTH, Forest
+
+ABSENT = -30.0  # the logit of a class that no source has
+MOST_TUNING_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The sources' examples. In regression, y is standardised and there is one output."""
+
+    x: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    domain: np.ndarray
+    validates: np.ndarray  # True for the validation rows
+    outputs: int
+    seed: int
+
+    @property
+    def regression(self) -> bool:
+        return self.y.dtype.kind == "f"
+
+    def __getitem__(self, rows: np.ndarray) -> "Sample":
+        columns = self.x, self.y, self.weight, self.domain, self.validates
+        x, y, weight, domain, validates = (each[rows] for each in columns)
+        return Sample(x, y, weight, domain, validates, self.outputs, self.seed)
+
+    def error(self, model: Any, predicted: np.ndarray) -> float:
+        """The weighted squared error or log loss of what `model` predicted for these examples."""
+        if self.regression:
+            return np.average((predicted - self.y) ** 2, weights=self.weight)
+        right = (predicted * (model.classes_ == self.y[:, None])).sum(1)
+        return np.average(-np.log(right.clip(min=1e-6)), weights=self.weight)
+
+    def spread(self, model: Any, rows: np.ndarray, absent: float) -> np.ndarray:
+        """A row for each output. Of two classes, scikit-learn has only the second's."""
+        if self.regression:
+            return rows
+        whole = np.full((self.outputs, *rows.shape[1:]), absent, rows.dtype)
+        whole[model.classes_] = np.concatenate([0 * rows, rows]) if len(rows) == 1 else rows
+        return whole
+
+
+class Yardstick(Algorithm):
+    @classmethod
+    def tune(cls, sample: Sample) -> Any:
+        """Its one setting."""
+
+    @classmethod
+    def fit(cls, sample: Sample, setting: Any) -> dict[str, np.ndarray]:
+        """The head's state."""
+        raise NotImplementedError
+
+    @classmethod
+    def fit_head(cls, head: nn.Module, sample: Sample, setting: Any) -> None:
+        if sample.y.min() == sample.y.max():  # scikit-learn's classifiers refuse one class
+            state = {key: np.zeros(t.shape) for key, t in head.state_dict().items()}
+            state["bias"] = Constant.fit(sample, None)["bias"]
+        else:
+            state = cls.fit(sample, setting)
+        head.load_state_dict({key: torch.tensor(value) for key, value in state.items()})
+
+    @classmethod
+    def cost(cls, hp: Any, n_sources: int) -> float:
+        return 0.0
+
+
+class Constant(Yardstick):
+    """The classes' shares, or the mean."""
+
+    @classmethod
+    def fit(cls, sample: Sample, setting: None) -> dict[str, np.ndarray]:
+        from sklearn.dummy import DummyClassifier, DummyRegressor
+
+        model = DummyRegressor() if sample.regression else DummyClassifier()
+        model.fit(sample.x, sample.y, sample.weight)
+        if sample.regression:
+            bias = model.constant_[0]
+        else:
+            bias = np.full(sample.outputs, ABSENT)
+            bias[model.classes_] = np.log(model.class_prior_)
+        return {"weight": np.zeros((sample.outputs, sample.x.shape[1])), "bias": bias}
+
+
+class Linear(Yardstick):
+    """Logistic or ridge regression. Its penalty is the one that does best on sources left out."""
+
+    PENALTIES = np.logspace(3, -2, 11)
+    RIDGE_PENALTIES = np.logspace(6, -2, 9)
+
+    @classmethod
+    def tune(cls, sample: Sample) -> float:
+        rows = np.random.default_rng(sample.seed).permutation(len(sample.y))[:MOST_TUNING_ROWS]
+        sample, penalties = (
+            sample[rows],
+            cls.RIDGE_PENALTIES if sample.regression else cls.PENALTIES,
+        )
+        folds = [sample.validates]
+        if len(sources := np.unique(sample.domain)) > 1:
+            count = min(4, len(sources))
+            folds = [np.isin(sample.domain, sources[i::count]) for i in range(count)]
+        errors = []
+        for fitted, scored in ((sample[~fold], sample[fold]) for fold in folds):
+            if len(scored.y) and len(np.unique(fitted.y)) > 1:
+                predict = "predict" if sample.regression else "predict_proba"
+                path = cls._path(fitted, penalties)
+                errors.append([scored.error(m, getattr(m, predict)(scored.x)) for m in path])
+        return float(penalties[np.mean(errors, axis=0).argmin()]) if errors else 1.0
+
+    @classmethod
+    def _path(cls, sample: Sample, penalties: Any) -> Any:
+        """The model under each penalty in turn. Each fit starts from the one before."""
+        from scipy.sparse import csr_matrix
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.linear_model import LogisticRegression, Ridge
+
+        sparse = np.count_nonzero(sample.x) < sample.x.size / 10
+        x = (csr_matrix(sample.x) if sparse else sample.x).astype(float)
+        model = Ridge() if sample.regression else LogisticRegression(max_iter=300, warm_start=True)
+        for penalty in penalties:
+            model.set_params(**{"alpha": penalty} if sample.regression else {"C": 1 / penalty})
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ConvergenceWarning)  # it is scored as it stands
+                model.fit(x, sample.y, sample.weight)
+            yield model
+
+    @classmethod
+    def fit(cls, sample: Sample, setting: float) -> dict[str, np.ndarray]:
+        (model,) = cls._path(sample, [setting])
+        return {
+            "weight": sample.spread(model, np.atleast_2d(model.coef_), 0),
+            "bias": sample.spread(model, np.atleast_1d(model.intercept_), ABSENT),
+        }
+
+
+class Trees(Yardstick):
+    """Gradient-boosted trees, for as many rounds as do best on the validation rows."""
+
+    MOST_ROUNDS = 200
+
+    @classmethod
+    def make_head(cls, width: int, outputs: int) -> nn.Module:
+        return Forest(outputs)
+
+    @classmethod
+    def _boosted(cls, sample: Sample, rounds: int) -> Any:
+        from sklearn import ensemble
+
+        kind = ensemble.HistGradientBoostingClassifier
+        if sample.regression:
+            kind = ensemble.HistGradientBoostingRegressor
+        model = kind(max_iter=rounds, max_depth=DEPTH, early_stopping=False)
+        weight = None if (sample.weight == 1).all() else sample.weight
+        return model.set_params(random_state=sample.seed).fit(sample.x, sample.y, weight)
+
+    @classmethod
+    def tune(cls, sample: Sample) -> int:
+        fitted, scored = sample[~sample.validates], sample[sample.validates]
+        if len(np.unique(fitted.y)) < 2:
+            return 1
+        model = cls._boosted(fitted, cls.MOST_ROUNDS)
+        stages = model.staged_predict if sample.regression else model.staged_predict_proba
+        return 1 + int(np.argmin([scored.error(model, each) for each in stages(scored.x)]))
+
+    @classmethod
+    def fit(cls, sample: Sample, setting: int) -> dict[str, np.ndarray]:
+        model = cls._boosted(sample, setting)
+        trees = [tree.nodes for one_round in model._predictors for tree in one_round]
+        empty = np.zeros(1, trees[0].dtype)  # node 0, the root of an output that has no tree
+        empty["is_leaf"] = True
+        sizes = [1, *map(len, trees)]
+        nodes, starts = np.concatenate([empty, *trees]), np.cumsum([0, *sizes[:-1]])
+        leaf, own, start = nodes["is_leaf"] == 1, np.arange(len(nodes)), np.repeat(starts, sizes)
+        # The largest float32 that is not above a threshold divides float32 inputs as it does.
+        nearest = nodes["num_threshold"].astype(np.float32)
+        too_high = nearest > nodes["num_threshold"]
+        return {
+            "roots": sample.spread(model, starts[1:].reshape(setting, -1).T, 0).T,
+            "feature": np.where(leaf, 0, nodes["feature_idx"]),
+            "threshold": np.where(too_high, np.nextafter(nearest, -np.inf), nearest),
+            "left": np.where(leaf, own, start + nodes["left"]),
+            "right": np.where(leaf, own, start + nodes["right"]),
+            "value": nodes["value"].copy(),
+            "bias": sample.spread(model, model._baseline_prediction[0], ABSENT),
+        }

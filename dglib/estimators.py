@@ -1,0 +1,90 @@
+"""scikit-learn estimators over `fit` and `train`."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from dglib.data.domains import Domains
+from dglib.fitting.fit import fit
+from dglib.training.run import Run
+from dglib.training.train import train
+
+_CONFIG_KEYS = "metric", "backbone", "steps", "lr", "weight_decay", "dropout", "width"
+
+
+class _DomainEstimator(BaseEstimator):
+    def __init__(
+        self,
+        algorithm: Any = "auto",
+        *,
+        metric: str | None = None,
+        backbone: str | None = None,
+        steps: int | None = None,
+        lr: float | None = None,
+        weight_decay: float | None = None,
+        dropout: float | None = None,
+        width: int | None = None,
+        config: dict[str, Any] | None = None,
+        preset: str = "laptop",
+        minutes: float | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.algorithm, self.metric, self.backbone, self.steps = algorithm, metric, backbone, steps
+        self.lr, self.weight_decay, self.dropout, self.width = lr, weight_decay, dropout, width
+        self.config, self.preset, self.minutes, self.seed = config, preset, minutes, seed
+
+    def _trained(self, X: np.ndarray, y: np.ndarray, domain: Any, group: Any, task: str) -> Run:
+        domain = np.zeros(len(X), int) if domain is None else domain
+        data = Domains.from_arrays(X, y, domain, task=task, group=group)
+        given = {key: value for key in _CONFIG_KEYS if (value := getattr(self, key)) is not None}
+        options: dict[str, Any] = {"preset": self.preset, "seed": self.seed, "progress": False}
+        options |= given | (self.config or {})
+        if self.algorithm != "auto":
+            return train(data, None, self.algorithm, **options)
+        if len(data.domains) == 1:  # there is nothing to compare on
+            return train(data, None, "linear", **options)
+        return fit(data, minutes=self.minutes, **options)
+
+    def _checked(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, allow_nd=True)
+
+
+class DomainClassifier(ClassifierMixin, _DomainEstimator):
+    """With `algorithm="auto"` it is `dglib.fit`, and with any other it is `dglib.train`.
+
+    A setting that is None is the preset's, and `config` has any further keys. After `fit`, `run_`
+    is the `Run`.
+    """
+
+    def fit(self, X: Any, y: Any, domain: Any = None, group: Any = None) -> Self:
+        X, y = validate_data(self, X, y, allow_nd=True, ensure_min_samples=2)
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        self.run_ = self._trained(X, y, domain, group, "classification")
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        X = self._checked(X)
+        p = self.run_.predict_proba(X).astype(float)
+        return p / p.sum(axis=1, keepdims=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        places = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[places]
+
+
+class DomainRegressor(RegressorMixin, _DomainEstimator):
+    """As `DomainClassifier`, for a number."""
+
+    def fit(self, X: Any, y: Any, domain: Any = None, group: Any = None) -> Self:
+        X, y = validate_data(self, X, y, allow_nd=True, ensure_min_samples=2, y_numeric=True)
+        self.run_ = self._trained(X, y, domain, group, "regression")
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        X = self._checked(X)
+        return self.run_.predict(X)

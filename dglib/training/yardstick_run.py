@@ -1,0 +1,73 @@
+"""A yardstick's run, which takes no steps.
+
+Its validation scores are from a fit on the sources' training rows. The model that is kept, and
+scored on the target, is fitted again on all the sources' rows.
+"""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from dglib.algorithms import Yardstick, head_name
+from dglib.algorithms.yardsticks import Sample
+from dglib.data.batches import Feed
+from dglib.errors import DglibError
+from dglib.models import Architecture, Network
+from dglib.models.architecture import NO_BACKBONE
+from dglib.training import devices, evaluation
+from dglib.training.inputs import class_weights, fit_scaling, model_inputs
+from dglib.training.loop import circumstances
+from dglib.training.plan import Plan
+from dglib.training.reversal import hide_reversing
+from dglib.training.run import CPU, Run, selected_results
+from dglib.training.trainer import saved_weights
+
+MOST_VALUES = 2**30
+
+
+def yardstick_run(plan: Plan, device: torch.device) -> Run:
+    """`device` computes any frozen features."""
+    from threadpoolctl import threadpool_limits  # it comes with scikit-learn
+
+    method, data, (sources, targets) = plan.algorithm, plan.data, plan.splits()
+    assert issubclass(method, Yardstick)
+    x, started = model_inputs(plan, device), time.perf_counter()
+    architecture = Architecture(NO_BACKBONE, x.shape[1:], len(data.classes), head=head_name(method))
+    architecture = replace(architecture, task=data.task, label_scaling=plan.label_scaling)
+    with devices.seeded(plan.seed, CPU):
+        network = architecture.build(make_head=method.make_head)
+    if plan.config.scaling == "feature":
+        fit_scaling(network.featurizer, x, sources, by_feature=True)
+    dropped = hide_reversing(network.featurizer, plan, x)
+    feed = Feed(x, data.y, CPU, plan.label_scaling)
+    sample = _sample(plan, network, feed)
+    with threadpool_limits(plan.config.threads or None), devices.threads(plan.config.threads):
+        setting = method.tune(sample)
+        method.fit_head(network.classifier, sample[~sample.validates], setting)
+        validated = evaluation.predict(network, feed, sources, {}).sources
+        method.fit_head(network.classifier, sample, setting)
+        predictions = replace(evaluation.predict(network, feed, {}, targets), sources=validated)
+    row = {"step": 0} | predictions.history_row(plan.metric)
+    result = selected_results(plan, row, predictions.all_metrics(plan.metric))
+    result |= circumstances(plan, architecture, device, "fp32", time.perf_counter() - started)
+    result |= {"tuned": setting} | ({"dropped": dropped} if plan.config.drop_reversing else {})
+    if plan.config.measure_discrepancy:
+        result["discrepancy"] = evaluation.discrepancies(network, feed, sources, targets, plan.seed)
+    return Run(result, [row], saved_weights(network), _algorithm=method)
+
+
+def _sample(plan: Plan, network: Network, feed: Feed) -> Sample:
+    data, rows = plan.data, plan.fitted_rows
+    if (values := len(rows) * network.featurizer.width) > MOST_VALUES:
+        raise DglibError(
+            f"A yardstick holds the sources in memory: {values:,} values, and the limit is "
+            f"{MOST_VALUES:,}. Set max_per_domain."
+        )
+    x, y = (each.numpy() for each in evaluation.sample(network, feed, rows))
+    weight = np.ones(len(rows))
+    if plan.config.class_weights == "balanced":
+        weight = class_weights(data.y, [rows], network.outputs)[y]
+    validates = np.isin(rows, np.concatenate([val for _, val in plan.splits()[0].values()]))
+    return Sample(x, y, weight, data.domain[rows], validates, network.outputs, plan.seed)
