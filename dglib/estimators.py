@@ -1,14 +1,17 @@
 """scikit-learn estimators over `fit` and `train`."""
 
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
+import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dglib.data.domains import Domains
 from dglib.fitting.fit import fit
+from dglib.models.trees import Forest
 from dglib.training.run import Run
 from dglib.training.train import train
 
@@ -48,9 +51,18 @@ class _DomainEstimator(BaseEstimator):
             return train(data, None, "linear", **options)
         return fit(data, minutes=self.minutes, **options)
 
-    def _checked(self, X: Any) -> np.ndarray:
+    @torch.no_grad()
+    def _predictions(self, X: Any) -> np.ndarray:
+        """scikit-learn wants a row's prediction to be the same in any batch, to seven digits.
+
+        A product of float32 matrices is not, so a table's is computed in float64.
+        """
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, allow_nd=True)
+        X = self.run_._preprocessor.transform(validate_data(self, X, reset=False, allow_nd=True))
+        if len(X.shape) > 2 or isinstance(self.run_.network.classifier, Forest):
+            return self.run_._predictions(X).astype(float)
+        network = deepcopy(self.run_.network).double()
+        return network.predictions(network(torch.tensor(X))).numpy()
 
 
 class DomainClassifier(ClassifierMixin, _DomainEstimator):
@@ -68,8 +80,7 @@ class DomainClassifier(ClassifierMixin, _DomainEstimator):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        X = self._checked(X)
-        p = self.run_.predict_proba(X).astype(float)
+        p = self._predictions(X)
         return p / p.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -86,5 +97,4 @@ class DomainRegressor(RegressorMixin, _DomainEstimator):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        X = self._checked(X)
-        return self.run_.predict(X)
+        return self._predictions(X)[:, 0]

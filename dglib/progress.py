@@ -10,7 +10,7 @@ FIRST_LINE, LONGEST_SILENCE = 10, 300  # seconds; between the two, lines get rar
 
 
 def _in_notebook() -> bool:
-    return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
 class _NotebookLine:

@@ -65,7 +65,8 @@ def sweep(
     specs: Any = algorithms.split(",") if isinstance(algorithms, str) else algorithms
     specs = [specs] if isinstance(specs, type) else list(specs)
     if yardsticks:
-        specs += ["constant", "linear"] + (["trees"] if data.examples.kind == "table" else [])
+        is_table = data.examples.kind == "table" or getattr(data.x, "ndim", None) == 2
+        specs += ["constant", "linear"] + (["trees"] if is_table else [])
     entries = request.parse_entries(specs, config)
     budget = {
         "targets": request.target_groups(data, targets),

@@ -225,5 +225,5 @@ def test_a_folder_in_another_layout_is_not_misread_in_silence(folder, tmp_path):
     shutil.copy(folder / "a/cat/0.png", folder / "flat")
     with pytest.warns(UserWarning, match="no class folders with images in flat"):
         dglib.load(folder)
-    with pytest.warns(UserWarning, match="deeper.*of the class 'train'"):
-        dglib.load(write_images(tmp_path / "deep", classes=["train/cat"]))
+    with pytest.warns(UserWarning, match="deeper.*of the class 'cat'"):
+        dglib.load(write_images(tmp_path / "deep", classes=["cat/young", "dog/old"]))

@@ -100,7 +100,6 @@ def test_a_log_gets_a_line_now_and_then_with_the_step(data, tmp_path, capsys, mo
             return Clock.now
 
     monkeypatch.setattr(progress, "time", Clock())
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     dglib.sweep(data, ["erm"], targets="d", seeds=2, steps=600, out=tmp_path / "s")
     log = capsys.readouterr().err
     steps = re.findall(r"^erm, target d, seed 1, trial 0: step (\d+) of 600, .*left$", log, re.M)

@@ -59,6 +59,10 @@ class Preprocessor:
         """What a user calls the origin of one of a vector's inputs."""
         return f"number {place}"
 
+    def instructions(self) -> list[str]:
+        """How to prepare an export's inputs without dglib."""
+        return self.steps
+
     def fitted(self) -> dict[str, Any]:
         """What `fit` learnt, as plain data. result.json and an export's description hold it."""
         return {}

@@ -78,7 +78,7 @@ def export(
         "format": FORMAT,
         "use": USES[path.suffix].format(output=name),
         "input": {"shape": ["n", *shape], "dtype": dtype},
-        "preprocessing": preprocessor.steps,
+        "preprocessing": preprocessor.instructions(),
         **preprocessor.fitted(),
         "output": output,
         **{key: result[key] for key in ("classes", "algorithm", "sources", "val_accuracy")},

@@ -22,6 +22,11 @@ _COLUMN = {"name": str, "flag_missing": bool, "spelling": Optional(str)}
 _SCALED = _COLUMN | {"mean": float, "scale": float}
 _ONE_HOT = _COLUMN | {"categories": [str]}
 _WORDS = _COLUMN | {"words": [str], "weights": [float]}
+_TEXT_STEP = (
+    "A text gives an input for each of `words`: its `weights` entry if the text has that word, "
+    "else 0. Fold the text as a category's; a word is a match of \\w+. Divide these inputs by "
+    "their Euclidean length."
+)
 
 
 @dataclass
@@ -35,9 +40,6 @@ class TablePreprocessor(Preprocessor):
         "A category gives a 0 or 1 for each of `categories`. Compare it in Unicode's NFKC, "
         "case-folded, with single spaces and none at its ends. Write a whole number without "
         "decimals.",
-        "A text gives an input for each of `words`: its `weights` entry if the text has that word, "
-        "else 0. Fold the text as a category's; a word is a match of \\w+. Divide these inputs by "
-        "their Euclidean length.",
         "If flag_missing is true, the column gives one more input: 1 if it is missing, else 0.",
     ]
     fitted_shape = {
@@ -120,6 +122,10 @@ class TablePreprocessor(Preprocessor):
 
     def fitted(self) -> dict[str, Any]:
         return {"columns": self.columns, "separator": self.separator}
+
+    def instructions(self) -> list[str]:
+        has_text = any(column["kind"] == "text" for column in self.columns)
+        return [*self.steps, _TEXT_STEP] if has_text else self.steps
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
