@@ -21,6 +21,7 @@ def main() -> None:
         "step": lambda: steps.step(args.domainbed, steps.CPU, args.backbone),
         "images": scaling.images,
         "rows": scaling.rows,
+        "columns": scaling.columns,
         "sweep": processes.sweep,
     }
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(benchmarks))

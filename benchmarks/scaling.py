@@ -5,13 +5,17 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
+
+import dglib
 
 
 def _measure(arguments: list[str], cache: Path) -> tuple[float, float]:
@@ -65,6 +69,13 @@ def _write_table(path: Path, count: int) -> None:
     frame.to_csv(path, index=False)
 
 
+def _write_wide_table(path: Path, count: int) -> None:
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(300, count)).round(4)).add_prefix("x")
+    names = {"label": rng.integers(2, size=300), "domain": [f"domain{i % 3}" for i in range(300)]}
+    pd.concat([frame, pd.DataFrame(names)], axis=1).to_csv(path, index=False)
+
+
 def images() -> dict[str, Any]:
     # A narrow MLP, so that the network's own time and memory hide nothing.
     options = "--preset paper --steps 5 --set backbone=mlp --set width=8 --set device=cpu"
@@ -73,3 +84,15 @@ def images() -> dict[str, Any]:
 
 def rows() -> dict[str, Any]:
     return _grow(_write_table, [60, 50_000, 500_000], "--set device=cpu")
+
+
+def columns() -> dict[str, Any]:
+    """Of 300 rows. Loading is also timed within one process, without the start-up."""
+    sizes, seconds = [300, 3000, 20_000], []
+    with tempfile.TemporaryDirectory() as root:
+        for size in sizes:
+            _write_wide_table(path := Path(root, "wide.csv"), size)
+            seconds.append(
+                round(min(timeit.repeat(partial(dglib.load, path), number=1, repeat=2)), 3)
+            )
+    return _grow(_write_wide_table, sizes, "--set device=cpu") | {"load_seconds": seconds}

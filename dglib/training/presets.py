@@ -19,7 +19,12 @@ PRESETS: Table = {
     },
     "laptop": {
         "all": {"steps": 400},
-        "images": {"steps": 200, "backbone": "resnet50.a1_in1k", "freeze": True},
+        "images": {
+            "steps": 200,
+            "backbone": "resnet50.a1_in1k",
+            "freeze": True,
+            "frozen_layers": "middle",
+        },
     },
     "desktop": {
         "all": {
