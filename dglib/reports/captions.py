@@ -17,6 +17,7 @@ def what_was_trained(study: Results) -> str:
     models = {
         f"{s['backbone']}"
         + (" frozen" if s["freeze"] else " fine-tuned" if s["pretrained"] else " from scratch")
+        + (" (middle layers)" if s.get("frozen_layers") == "middle" else "")
         for s in about["algorithms"].values()
     }
     trials = study._budget["trials"]

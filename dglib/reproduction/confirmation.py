@@ -42,8 +42,8 @@ Settings = dict[str, dict[str, dict[str, Any]]]  # by row, then by target
 
 @dataclass(frozen=True)
 class Budget:
-    trials: int = 10
-    tuning_seeds: int = 3
+    trials: int = 8
+    tuning_seeds: int = 2
     pilot_runs: int = 16  # of each row, over all its targets
     fewest_seeds: int = 5
     most_seeds: int = 60
