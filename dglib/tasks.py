@@ -103,6 +103,12 @@ class Metric:
     task: str
     score: Callable[[np.ndarray, np.ndarray], float]
 
+    def of_constant(self, learnt: np.ndarray, y: np.ndarray, classes: int) -> float | None:
+        """The score on `y` of always predicting the class shares, or the mean, of `learnt`."""
+        guess = np.bincount(learnt, minlength=classes) / len(learnt) if classes else [learnt.mean()]
+        score = float(self.score(np.broadcast_to(guess, (len(y), len(guess))), y))
+        return score if math.isfinite(score) else None
+
 
 def accuracy(p: np.ndarray, y: np.ndarray) -> float:
     return np.mean(p.argmax(1) == y)

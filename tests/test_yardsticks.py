@@ -78,3 +78,14 @@ def test_a_linear_backbone_gives_a_linear_model(algorithm):
     a, b = data.x[:50], data.x[50:100]
     halfway = (run.predict(a) + run.predict(b)) / 2
     np.testing.assert_allclose(run.predict((a + b) / 2), halfway, atol=1e-3)
+
+
+def test_a_run_and_a_report_say_when_a_high_accuracy_is_only_the_common_class(tmp_path):
+    x, domain = sample("two").x, sample("two").domain
+    rare = dglib.Domains.from_arrays(x, np.arange(400) % 100 < 4, domain)
+    for data, futile in (rare, True), (sample("two"), False):
+        options = {"steps": 40, "eval_every": 40, "progress": False}
+        table = dglib.sweep(data, ["erm"], out=tmp_path / str(futile), seeds=2, **options).table()
+        assert ("constant prediction, which averages 96.0%: erm." in str(table)) == futile
+        assert ("No better" in str(table)) == futile
+        assert ("no better than a constant" in str(dglib.train(data, "a", **options))) == futile

@@ -61,7 +61,8 @@ class Trials:
         rounds = len(folds(self.data))
         for place, candidate in enumerate(candidates, 1):
             needed = candidate.name in (CONSTANT, LINEAR)
-            if self.progress:
+            has_time = sum(self.seconds.values()) + self._guess_seconds(candidate) <= budget
+            if self.progress and (needed or has_time):
                 note(f"Trying {place} of {len(candidates)}: {candidate.name}")
             try:
                 self._try(candidate, np.inf if needed else budget, rounds)

@@ -1,9 +1,11 @@
 """The words that go with a table."""
 
 from collections import Counter
+from statistics import fmean
 
 import pandas as pd
 
+from dglib.errors import some
 from dglib.study.results import Results
 from dglib.study.selection import CAPTIONS
 
@@ -39,8 +41,22 @@ def caption(study: Results, selection: str) -> str:
     return f"{measured}, {CAPTIONS[selection]}; {what_was_trained(study)}."
 
 
+def _no_better_than_constant(study: Results, frame: pd.DataFrame) -> list[str]:
+    """Names the rows that do not lead it by two standard errors."""
+    known, scale = study.about.get("constant", {}), study._scale
+    scores = [known.get(name) for target in study._targets for name in target]
+    if None in scores:
+        return []
+    constant, rows = fmean(scores), frame[frame["target"].isna()]
+    lead = scale.sign * (rows["mean"] - scale.shown(constant)) - 2 * rows["se"].fillna(0)
+    behind = [name for name in rows["algorithm"][lead < 1e-3] if name != "constant"]
+    words = f"No better than a constant prediction, which averages {scale.text(constant)}"
+    return [f"{words}: {some(behind, 9)}."] if behind else []
+
+
 def notes(study: Results, frame: pd.DataFrame, imported: bool) -> list[str]:
-    notes = ["Cells are mean ± standard error (n repetitions). One repetition has no error."]
+    notes = _no_better_than_constant(study, frame)
+    notes.append("Cells are mean ± standard error (n repetitions). One repetition has no error.")
     if imported:
         notes.append("As in DomainBed's tables, the variance behind ± divides by n, not n - 1.")
     if frame["gain"].notna().any():

@@ -16,6 +16,7 @@ _SHAPE = {
     "metric": Optional(SCALE_SHAPE),
     "grids": [grids.SHAPE],
     "algorithms": {str: {"backbone": str, "freeze": bool, "pretrained": bool}},
+    "constant": Optional({str: float | None}),
     "overrides": Optional({str: dict}),
 }
 

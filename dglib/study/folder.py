@@ -4,12 +4,14 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dglib.errors import DglibError
 from dglib.stored import refuse_another, refuse_other_data
 from dglib.study import description, grids, records
 from dglib.study.records import Key, Record
 from dglib.study.request import Request
-from dglib.tasks import stored_scale
+from dglib.tasks import METRICS, stored_scale
 from dglib.training import devices
 from dglib.training.config import OPERATIONAL, identifying
 from dglib.training.run import RESULT
@@ -48,7 +50,16 @@ def describe(
     groups = {tuple(target) for grid in about["grids"] for target in grid["targets"]}
     if len({name for group in groups for name in group}) < sum(map(len, groups)):
         raise DglibError("A domain can be in only one of a sweep's targets.")
-    return about
+    return about | {"constant": _constant_scores(request, sorted(groups))}
+
+
+def _constant_scores(request: Request, targets: list[tuple[str, ...]]) -> dict[str, float | None]:
+    data, metric, scores = request.data, METRICS[request.scale.name], {}
+    for target in targets:
+        learnt = np.delete(data.y, np.concatenate([data.rows(name) for name in target]))
+        for name in target:
+            scores[name] = metric.of_constant(learnt, data.y[data.rows(name)], len(data.classes))
+    return scores
 
 
 def _add_entry(about: dict[str, Any], request: Request, label: str, settled: bool) -> None:

@@ -56,6 +56,7 @@ _RESULT_SHAPE = REQUEST_SHAPE | {
     "val_accuracy": int | float | None,
     "target_accuracy": int | float | None,
     "metrics": Optional({"val": _SCORES, "target": Optional(_SCORES)}),
+    "val_of_constant": Optional(float | None),
     "seconds": int | float,
     "hardware": str,
 }
@@ -63,6 +64,8 @@ _RESULT_SHAPE = REQUEST_SHAPE | {
 
 def selected_results(plan: Plan, row: Row, metrics: dict[str, Any]) -> dict[str, Any]:
     """The part of result.json that says what was asked, and how the selected weights scored."""
+    parts = zip(*plan.splits()[0].values(), strict=True)
+    trained, validated = (plan.data.y[np.concatenate(rows)] for rows in parts)
     return {
         "format": FORMAT,
         **plan.request(),
@@ -71,6 +74,7 @@ def selected_results(plan: Plan, row: Row, metrics: dict[str, Any]) -> dict[str,
         "val_accuracy": row.get("val_accuracy"),
         "target_accuracy": row.get("target_accuracy"),
         "metrics": metrics,
+        "val_of_constant": plan.metric.of_constant(trained, validated, len(plan.data.classes)),
         "n_target": sum(len(plan.data.rows(name)) for name in plan.targets),
         **plan.preprocessor.stored(),
     }
@@ -216,6 +220,9 @@ class Run:
         what = "" if scale.name == "accuracy" else f"{scale.words} on "
         score = scale.text(r["metrics"]["val"].get(scale.name))
         text = f"{r['algorithm']} on {r['dataset']}: {what}source validation {score}"
+        scores = r["metrics"]["val"].get(scale.name), r.get("val_of_constant")
+        if None not in scores and scale.sign * (scores[0] - scores[1]) < 1e-6:
+            text += " (no better than a constant prediction)"
         if r["target"]:
             names = (
                 r["target"] if isinstance(r["target"], str) else ", ".join(map(str, r["target"]))

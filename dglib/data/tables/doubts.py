@@ -77,8 +77,11 @@ def about_domains(
     for number, name in enumerate(names):
         own = values[domain == number]
         least, most = np.fmin.reduce(own), np.fmax.reduce(own)
-        constant = (least == most) & varies & (len(own) >= FEWEST_VALUES)
-        for state, found in ("empty", np.isnan(least)), ("constant", constant):
+        known = np.count_nonzero(~np.isnan(own), axis=0)
+        states = {"empty": known == 0, "nearly empty": (known > 0) & (known < len(own) / 20)}
+        constant = (least == most) & varies & (known >= FEWEST_VALUES)
+        states["constant"] = constant & ~states["nearly empty"]
+        for state, found in states.items():
             for column in np.flatnonzero(found).tolist():
                 places[column, state].append(name)
     alike = defaultdict(list)
