@@ -5,8 +5,10 @@ import symtable
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import papermill
 import pytest
+from helpers import patients
 
 import dglib
 from dglib.course.lab import Lab
@@ -53,6 +55,16 @@ def test_a_mistake_stops_it(number, parameters, message, tmp_path, monkeypatch):
     monkeypatch.setenv("DGLIB_DATA", str(tmp_path))
     with pytest.raises(papermill.PapermillExecutionError, match=message):
         execute(number, tmp_path, **parameters)
+
+
+def test_notebook_13_takes_a_users_table_and_leaves_a_run_predictions_and_an_export(tmp_path):
+    table = patients().rename(columns={"label": "outcome", "domain": "site"})
+    table.to_csv(tmp_path / "visits.csv", index=False)
+    columns = {"label": "outcome", "domain": "site", "ignore": "seen,smoker"}
+    execute("13", tmp_path, path="visits.csv", preset="smoke", out_dir="out", **columns)
+    run = dglib.Run.open(*tmp_path.glob("out/run-*"))
+    assert pd.read_csv(tmp_path / "out/predictions.csv").label.tolist() == [*run.predict(table)]
+    assert (tmp_path / "out/model.onnx").stat().st_size
 
 
 def test_a_live_notebook_trains_and_resumes(real_data, tmp_path):

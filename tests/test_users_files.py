@@ -135,3 +135,11 @@ def test_a_texts_words_are_learnt_from_the_sources_alone(table):
     assert set(column["words"]) == {*filler, "awful", "lovely", "fromx", "fromy"}
     assert run.target_accuracy == 1
     assert list(run.predict(pd.DataFrame({"notes": ["LOVELY day", "awful"]}))) == [1, 0]
+
+
+def test_predict_names_a_category_that_training_never_met_and_a_row_of_nothing(table):
+    run = dglib.train(table.assign(ward=np.resize(["East", "West"], 120)), None, "linear")
+    with pytest.warns(UserWarning, match="'ward' has 'east.', which"):
+        run.predict(table[:2].assign(ward=["East.", "WEST"]))
+    with pytest.warns(UserWarning, match="Row 2 has no value"):
+        run.predict(pd.DataFrame({"a": [1, None], "b": [1, None], "ward": ["East", "-"]}))

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +14,7 @@ from dglib.data.preprocessing import Found, Preprocessor, numbered
 from dglib.data.tables import words
 from dglib.data.tables.columns import Columns
 from dglib.data.tables.files import is_parquet
-from dglib.errors import DataWarning, DglibError
+from dglib.errors import DataWarning, DglibError, some
 from dglib.stored import ByKind, Optional
 
 MOST_CATEGORIES = 100  # of one column that get an input: the commonest in the sources
@@ -107,12 +107,22 @@ class TablePreprocessor(Preprocessor):
             source = Path(table).expanduser() if isinstance(table, str | os.PathLike) else table
             spelt = {c["name"]: c["spelling"] for c in self.columns if "spelling" in c}
             sheet = read_sheet(source, list(kinds))
-            for remark in sheet.notes:
-                warnings.warn(remark, DataWarning, stacklevel=1)
             table = read_columns(sheet, kinds, Spelling(spelt, self.separator))
+            for remark in [*sheet.notes, *self._remarks(table)]:
+                warnings.warn(remark, DataWarning, stacklevel=1)
         if _as_read(table.kinds) != _as_read(kinds):
             raise DglibError(f"This run takes the columns {kinds}, not {table.kinds}.")
         return table
+
+    def _remarks(self, table: Columns) -> Iterator[str]:
+        if len(blank := 1 + np.flatnonzero(np.isnan(table.values).all(axis=1))):
+            yield f"Row {some(blank.tolist())} has no value in any column that the model reads."
+        for column in (column for column in self.columns if column.get("categories")):
+            if new := sorted({*table.levels[column["name"]]} - {*column["categories"]}):
+                yield (
+                    f"Column {column['name']!r} has {some(map(repr, new))}, which training met "
+                    "too seldom or never. It counts as none of the categories."
+                )
 
     def find(self, paths: Sequence[Path]) -> list[Found]:
         for path in paths:
