@@ -60,5 +60,5 @@ gpu-check:
 .venv/installed-dev: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev,ray]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev,ray,tensorboard]'
 	touch .venv/installed $@

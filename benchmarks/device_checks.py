@@ -13,7 +13,9 @@ from PIL import Image
 
 import dglib
 from benchmarks.harness import trainer_for
+from dglib.algorithms import find
 from dglib.data.images import augment
+from dglib.models.small import convnet
 from dglib.training import checkpoints, devices
 from dglib.training.trainer import Trainer
 
@@ -34,8 +36,14 @@ def coloured_images() -> Iterator[dglib.Domains]:
             yield dglib.load(Path(root, "images"))
 
 
+def _small_factory(shape: tuple[int, ...]) -> torch.nn.Module:
+    return convnet(shape, 128, 0.0).body
+
+
 def _small(data: dglib.Domains, name: str, device: torch.device, **config: Any) -> Trainer:
     config = {"backbone": "convnet", "image_size": 32, "batch_size": 8, "steps": 4} | config
+    if find(name).needs_pretraining:
+        config |= {"backbone": _small_factory}
     return trainer_for(data, name, device, **config)
 
 

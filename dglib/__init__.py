@@ -5,9 +5,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dglib.moved import MovedModules
+from dglib.user_code.files import UserFiles
 
 __version__ = "0.2.0"
-sys.meta_path.append(MovedModules())
+sys.meta_path += MovedModules(), UserFiles()
 
 if TYPE_CHECKING:
     from dglib.algorithms import Algorithm as Algorithm
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from dglib.hparams import hparam as hparam
     from dglib.sweeps import Study as Study
     from dglib.sweeps import sweep as sweep
+    from dglib.tracking import TensorBoard as TensorBoard
     from dglib.training.run import Run as Run
     from dglib.training.train import train as train
 
@@ -34,6 +36,7 @@ _HOMES = {
     "Hparams": "hparams",
     "Run": "training.run",
     "Study": "sweeps",
+    "TensorBoard": "tracking",
     "fit": "fitting.fit",
     "hparam": "hparams",
     "load": "data.catalog",

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shlex
 import sys
 import warnings
@@ -14,6 +15,7 @@ import typer
 
 import dglib
 from dglib.errors import DataWarning, DglibError, note, some
+from dglib.user_code.files import passed_through_a_file
 
 app = typer.Typer(
     help="Meta-learning for domain generalization.",
@@ -40,6 +42,24 @@ Set = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", hel
 Angles = Annotated[str | None, typer.Option(help="The rotated digits' domains, as 0,15,30.")]
 Workers = Annotated[int, typer.Option(help="Runs at a time on this machine.")]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")]
+Curves = Annotated[Path | None, typer.Option(metavar="DIR", help="Write curves for TensorBoard.")]
+OwnMethod = Annotated[str | None, typer.Option(help="file.py:Class, if the head is your own.")]
+OwnBackbone = Annotated[str | None, typer.Option(help="file.py:factory, if it is your own.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"dglib {dglib.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _items(text: str) -> list[str]:
@@ -58,6 +78,12 @@ def _load(context: typer.Context) -> Any:
 def _domains(data: Any, given: list[str]) -> list[str]:
     """Split at commas, unless a domain really has one in its name."""
     return [n for text in given for n in ([text] if text in data.domains else _items(text))]
+
+
+def _targets(data: Any, text: str) -> list[list[str]]:
+    """Domains joined by + are held out together, unless a domain really has that name."""
+    items = _domains(data, [text])
+    return [[item] if item in data.domains else re.split(r"(?<=[^+])\+", item) for item in items]
 
 
 def _config(pairs: list[str] | None, of: Callable[..., Any], **flags: Any) -> dict[str, Any]:
@@ -123,7 +149,7 @@ def train(
     context: typer.Context,
     data: Data,
     out: Out,
-    algorithm: Annotated[str, typer.Option(help="erm, doml, metareg, mldg, ...")] = "erm",
+    algorithm: Annotated[str, typer.Option(help="erm, doml, ... or file.py:Class.")] = "erm",
     target: Annotated[list[str] | None, typer.Option(help="Domains to hold out.")] = None,
     preset: Preset = "laptop",
     steps: Steps = None,
@@ -138,9 +164,11 @@ def train(
     text: Text = "",
     group: Group = None,
     task: Task = None,
+    tensorboard: Curves = None,
 ) -> None:
     """Train one model on every domain but the target."""
-    config = _config(pairs, dglib.train, steps=steps, metric=metric)
+    callback = tensorboard and dglib.TensorBoard(tensorboard)
+    config = _config(pairs, dglib.train, steps=steps, metric=metric, callback=callback)
     loaded = _load(context)
     held_out = _domains(loaded, target or [])
     print(dglib.train(loaded, held_out, algorithm, preset=preset, seed=seed, out=out, **config))
@@ -152,7 +180,7 @@ def sweep(
     data: Data,
     out: Out,
     algorithms: Annotated[str, typer.Option(help="As erm,doml or erm,doml:outer=none.")],
-    targets: Annotated[str | None, typer.Option(help="As a,b. Default: each in turn.")] = None,
+    targets: Annotated[str | None, typer.Option(help="As a,b or a+b,c. Default: each.")] = None,
     trials: Annotated[int, typer.Option(help="Settings tried per repetition.")] = 1,
     seeds: Annotated[int, typer.Option(help="Repetitions.")] = 3,
     preset: Preset = "laptop",
@@ -175,16 +203,18 @@ def sweep(
     workers: Workers = 1,
     ray: Ray = None,
     gpus_per_run: Annotated[float, typer.Option(help="On a Ray cluster with GPUs.")] = 1,
+    tensorboard: Curves = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count and estimate only.")] = False,
 ) -> None:
     """Compare algorithms over targets, trials and repetitions."""
-    config = _config(pairs, dglib.sweep, steps=steps, metric=metric)
+    callback = tensorboard and dglib.TensorBoard(tensorboard)
+    config = _config(pairs, dglib.sweep, steps=steps, metric=metric, callback=callback)
     loaded = _load(context)
     result = dglib.sweep(
         loaded,
         _items(algorithms),
         out=out,
-        targets=None if targets is None else _domains(loaded, [targets]),
+        targets=None if targets is None else _targets(loaded, targets),
         trials=trials,
         seeds=seeds,
         preset=preset,
@@ -206,21 +236,26 @@ def sweep(
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(help="The folder of a sweep, a fit or DomainBed.")],
+    folders: Annotated[list[Path], typer.Argument(help="Of sweeps, a fit or DomainBed.")],
     selection: Annotated[
         str, typer.Option(help="training-domain, leave-one-domain-out or oracle.")
     ] = "training-domain",
     format: Annotated[str, typer.Option(help="md, csv, latex or html.")] = "md",
 ) -> None:
-    """Print a sweep's table."""
+    """Print a sweep's table, or of several folders a table of methods by data sets."""
     from dglib.reports.formats import render
+    from dglib.reports.overview import overview
 
-    if (folder / "comparison/fit.json").exists():
+    if len(folders) == 1 and (folders[0] / "comparison/fit.json").exists():
         from dglib.fitting.page import stored_report
 
-        print(stored_report(folder, format), end="")
+        print(stored_report(folders[0], format), end="")
         return
-    tables = [study.table(selection.lower()) for study in dglib.Study._open_all(folder)]
+    studies = [study for folder in folders for study in dglib.Study._open_all(folder)]
+    if len(folders) > 1:
+        tables = [overview(studies, selection.lower())]
+    else:
+        tables = [study.table(selection.lower()) for study in studies]
     if format.lower() == "html":
         from dglib.viz.pages import report_page
 
@@ -236,22 +271,38 @@ def predict(
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
     keep: Annotated[list[str] | None, typer.Option(help="An input's column to copy.")] = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Of each class.")] = False,
+    algorithm: OwnMethod = None,
+    backbone: OwnBackbone = None,
 ) -> None:
     """Label new examples."""
     from dglib.training.predictions import write_predictions
 
-    if faults := write_predictions(dglib.Run.open(run), inputs, out, keep or [], probabilities):
+    opened = dglib.Run.open(run, algorithm=algorithm, backbone=backbone)
+    if faults := write_predictions(opened, inputs, out, keep or [], probabilities):
         raise DglibError(f"{faults[0]}\n{len(faults):,} row(s) of {out} have no label.")
     print(f"Wrote {out}")
 
 
 @app.command()
 def export(
-    run: RunFolder, out: Annotated[Path, typer.Option(help="As model.pt2 or model.onnx.")]
+    run: RunFolder,
+    out: Annotated[Path, typer.Option(help="As model.pt2 or model.onnx.")],
+    algorithm: OwnMethod = None,
+    backbone: OwnBackbone = None,
 ) -> None:
     """Save a model that runs with torch alone, or with ONNX."""
-    description = dglib.Run.open(run).export(out)
+    description = dglib.Run.open(run, algorithm=algorithm, backbone=backbone).export(out)
     print(f"Wrote {out}, and its classes and preprocessing in {description}")
+
+
+@app.command("list")
+def list_(
+    what: Annotated[str, typer.Argument(help="methods, data, settings, or a method.")] = "",
+) -> None:
+    """List the methods, the data sets and the settings."""
+    from dglib.listing import listing
+
+    print(listing(what))
 
 
 @app.command()
@@ -303,4 +354,6 @@ def main() -> None:
     try:
         app()
     except (DglibError, OSError) as error:
+        if isinstance(error, OSError) and passed_through_a_file(error):
+            raise
         sys.exit(f"Error: {error}")

@@ -43,6 +43,10 @@ def log_uniform(low: float, high: float) -> Search:
     return lambda rng, _: around(low, high)(rng, 1.0)
 
 
+def uniform(low: float, high: float) -> Search:
+    return lambda rng, _: round(rng.uniform(low, high), 3)
+
+
 def one_of(*values: Any) -> Search:
     return lambda rng, _: values[rng.integers(len(values))]
 
@@ -89,13 +93,14 @@ class Settings:
 
 
 class Hparams(Settings):
-    """What every algorithm has: the settings of its Adam. Subclass it to add your own."""
+    """What every algorithm has: the settings of its optimiser. Subclass it to add your own."""
 
     lr: float = hparam(1e-3, search=LEARNING_RATES)
     weight_decay: float = hparam(0.0, search=log_uniform(-6, -2))
     adam_beta1: float = hparam(0.9, below=1)
     adam_beta2: float = hparam(0.999, below=1)
     head_lr_factor: float = hparam(1.0)  # the classifier's rate, as a multiple of `lr`
+    optimizer: Literal["adam", "adamw", "sgd"] = hparam("adam")  # SGD's momentum is `adam_beta1`
 
     def rate(self, own: float | None) -> float:
         """A further learning rate, which is `lr` if it was left at None."""
@@ -116,7 +121,7 @@ def _checked(key: str, value: Any, hint: Any, bounds: Mapping[str, Any]) -> Any:
     try:
         parsed = _convert(value, hint)
     except (ValueError, TypeError, KeyError, OverflowError):
-        raise DglibError(f"{key} must be {_describe(hint)}, not {value!r}.") from None
+        raise DglibError(f"{key} must be {describe(hint)}, not {value!r}.") from None
     least, below = bounds.get("least", -math.inf), bounds.get("below", math.inf)
     if type(parsed) in (int, float) and not least <= parsed < below:
         upper = f"below {below}" if below < math.inf else "finite"
@@ -143,11 +148,12 @@ def _convert(value: Any, hint: Any) -> Any:
     return hint(text) if hint is float else str(value) if hint is str else value
 
 
-def _describe(hint: Any) -> str:
+def describe(hint: Any) -> str:
     if get_origin(hint) is types.UnionType:
-        return f"{_describe(get_args(hint)[0])}, or none"
+        return f"{describe(get_args(hint)[0])}, or none"
     if get_origin(hint) is Literal:
         return "one of " + ", ".join(map(str, get_args(hint)))
     if get_origin(hint) is tuple:
         return "a list such as 2,3"
-    return {bool: "true or false", int: "a whole number", float: "a number"}.get(hint, str(hint))
+    words = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+    return words.get(hint, str(hint))

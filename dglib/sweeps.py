@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dglib.study.results import Results
+from dglib.tracking import Callback
 
 if TYPE_CHECKING:
     from dglib.algorithms import Algorithm
@@ -46,6 +47,7 @@ def sweep(
     gpus_per_run: float = 1,
     dry_run: bool = False,
     progress: bool = True,
+    callback: Callback | None = None,
     _draws: "Draws | None" = None,
     **config: Any,
 ) -> Any:
@@ -75,7 +77,9 @@ def sweep(
         "leave_one_out": bool(leave_one_out),
     } | ({"ensemble": True} if ensemble else {})
     earlier, done = folder.earlier_work(out)
-    asked = request.Request(data, out, find_preset(preset), entries, budget, earlier, _draws)
+    asked = request.Request(
+        data, out, find_preset(preset), entries, budget, earlier, _draws, callback
+    )
     if equal_compute:
         asked = asked.with_equal_compute(config)
     asked.check()

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
+from torch import nn
 
 import dglib
 from dglib.algorithms import find
@@ -47,6 +48,17 @@ def write_images(root, domains="abcd", classes=("cat", "dog"), n=4, size=24):
                 pixels = rng.integers(256, size=(size, size, 3), dtype=np.uint8)
                 Image.fromarray(pixels).save(root / domain / label / f"{i}.png")
     return root
+
+
+def with_maps(shape):
+    """A user's backbone that makes feature maps of any input."""
+    spread = nn.Flatten(), nn.Linear(int(np.prod(shape)), 36), nn.Unflatten(1, (4, 3, 3))
+    return nn.Sequential(*spread, nn.Conv2d(4, 8, 2), nn.ReLU(), nn.Flatten()), 32
+
+
+def needs(name):
+    """The settings without which a method refuses vectors."""
+    return {"backbone": with_maps} if find(name).needs_feature_maps else {}
 
 
 def tiny(name, sources=3, n=8, **settings):

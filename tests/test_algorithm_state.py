@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from format_1.cases import stopped
-from helpers import blobs, same_weights
+from helpers import blobs, needs, same_weights
 from torch import nn
 from torch.optim import lr_scheduler
 
@@ -49,8 +49,9 @@ def test_a_schedule_goes_on_where_it_stopped(data, tmp_path, name, nested):
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_our_own_methods_have_no_state_that_is_lost(data, tmp_path, name):
     with warnings.catch_warnings(action="error"):
-        run = resumed(data, name, tmp_path)
-    assert run.result["metrics"] == dglib.train(data, "d", name, **OPTIONS).result["metrics"]
+        run = resumed(data, name, tmp_path, **needs(name))
+    unbroken = dglib.train(data, "d", name, **OPTIONS | needs(name))
+    assert run.result["metrics"] == unbroken.result["metrics"]
 
 
 def test_state_that_cannot_be_kept_is_named_when_saving_and_when_resuming(data, tmp_path):

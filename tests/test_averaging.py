@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import same_weights
+from helpers import needs, same_weights
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -75,6 +75,7 @@ def test_averaging_changes_what_is_saved_and_not_how_training_goes(
 ):
     monkeypatch.setattr(SWAD, "CHECKS", 4)  # so that no evaluation falls on the start of its mean
     options = {"steps": 17, "eval_every": 9, "lr": 0.05, "batch_size": 4, "progress": False}
+    options |= needs(name)
     plain = dglib.train(data, "d", name, dropout=0.1, **options)
     averaged = dglib.train(data, "d", name, dropout=0.1, average=average, **options)
     assert averaged.history["loss/task"].tolist() == plain.history["loss/task"].tolist()

@@ -8,7 +8,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [  # each may import from those below it, and from itself
     "__main__ __init__",
     "cli",
-    "course estimators",
+    "course estimators listing",
     "fitting",
     "viz",
     "reproduction",
@@ -21,7 +21,7 @@ LAYERS = [  # each may import from those below it, and from itself
     "data",
     "tasks",
     "hparams stored locks",
-    "storage progress signals seeding moved",
+    "storage progress signals seeding moved tracking user_code",
     "errors",
 ]
 HEIGHT = {part: -depth for depth, layer in enumerate(LAYERS) for part in layer.split()}

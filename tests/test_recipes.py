@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import same_weights, tiny
+from helpers import needs, same_weights, tiny
 from torch import nn
 
 import dglib
@@ -80,7 +80,7 @@ def test_batch_norm_trains_and_sees_neither_the_target_nor_a_predictions_batch(d
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_algorithm_resumes_the_whole_recipe_exactly(data, name):
-    options = RECIPE | {"backbone": "normed", "batch_norm": "train", "steps": 6}
+    options = RECIPE | {"backbone": "normed", "batch_norm": "train", "steps": 6} | needs(name)
     plan = make_plan(data, "d", name, "laptop", 0, options)
     first, second = (Trainer(plan, data.x, CPU) for _ in range(2))
     for _ in range(4):

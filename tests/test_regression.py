@@ -1,11 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import needs
 
 import dglib
 from dglib.algorithms import ALGORITHMS
 
-NEED_CLASSES = {"cdann", "rsc", "sagnet"}
+NEED_CLASSES = {"cdann", "rsc", "sagnet", "sd", "selfreg"}
 
 
 @pytest.fixture
@@ -21,6 +22,10 @@ def test_each_method_learns_a_number_in_its_own_unit_or_refuses_by_name(table, n
     data = dglib.load(table, task="regression")
     if name in NEED_CLASSES:
         with pytest.raises(dglib.DglibError, match=f"(?i){name}.*regression"):
+            dglib.train(data, "z", name)
+        return
+    if needs(name):
+        with pytest.raises(dglib.DglibError, match=f"{name} needs a trained backbone's feature"):
             dglib.train(data, "z", name)
         return
     run = dglib.train(data, "z", name, steps=80, width=32, lr=0.01, progress=False)

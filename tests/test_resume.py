@@ -15,6 +15,7 @@ from dglib.algorithms import ALGORITHMS
 from dglib.training import checkpoints
 from dglib.training.trainer import Trainer
 
+PRETRAINABLE = {"backbone": "test_resnet", "pretrained": False}
 OPTIONS = {"preset": "smoke", "steps": 8, "image_size": 8, "dropout": 0.3, "threads": 1}
 OPTIONS |= {"progress": False}
 PROCESSES = multiprocessing.get_context("forkserver")  # torch is then imported only once
@@ -62,7 +63,7 @@ def assert_resumes(folder, name, steps_left, options):
 
 @pytest.mark.parametrize(
     "name, step, options",
-    [(name, 2, {}) for name in ALGORITHMS]
+    [(name, 2, PRETRAINABLE if name == "miro" else {}) for name in ALGORITHMS]
     + [
         ("erm", 7, {}),
         ("metareg", -2, {}),

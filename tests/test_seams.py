@@ -79,6 +79,7 @@ def later_version(**declared):
     return type("Shrink", (Shrink,), {"Hparams": Hparams, "update": update})
 
 
+@pytest.mark.filterwarnings("ignore:Shrink has been edited, and has a new setting")
 @pytest.mark.parametrize("declared", [{"default": 0.0}, {"default": 2.0, "before": 0.0}])
 def test_a_new_hyperparameter_locks_nobody_out(data, tmp_path, declared):
     later, quick = later_version(**declared), {"steps": 6, "progress": False}

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import same_weights
+from helpers import needs, same_weights
 
 import dglib
 from benchmarks.harness import trainer_for
@@ -27,7 +27,7 @@ def test_scrambling_the_target_changes_no_weight_and_no_selection(name, digits):
     scrambled = replace(digits, x=digits.x.copy(), y=digits.y.copy())
     scrambled.x[rows] = rng.integers(256, size=digits.x[rows].shape)
     scrambled.y[rows] = rng.integers(10, size=len(rows))
-    a, b = (dglib.train(data, "30", name, **SHORT) for data in (digits, scrambled))
+    a, b = (dglib.train(data, "30", name, **SHORT | needs(name)) for data in (digits, scrambled))
     assert same_weights(a, b) and a.result["selected_step"] == b.result["selected_step"]
     assert a.history.filter(regex="^val|^loss").equals(b.history.filter(regex="^val|^loss"))
     assert not a.history["target_accuracy"].equals(b.history["target_accuracy"])
@@ -35,26 +35,33 @@ def test_scrambling_the_target_changes_no_weight_and_no_selection(name, digits):
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_one_seed_gives_one_result_and_the_saved_run_gives_it_again(name, data, tmp_path):
-    first = dglib.train(data, "d", name, seed=3, out=tmp_path, **SHORT)
+    options = SHORT | needs(name)
+    first = dglib.train(data, "d", name, seed=3, out=tmp_path, **options)
     torch.manual_seed(99)
     state = torch.get_rng_state()
-    assert same_weights(first, dglib.train(data, "d", name, seed=3, **SHORT))
+    assert same_weights(first, dglib.train(data, "d", name, seed=3, **options))
     assert torch.equal(state, torch.get_rng_state())
-    assert not same_weights(first, dglib.train(data, "d", name, seed=4, **SHORT))
-    reopened, rows = dglib.Run.open(tmp_path), data.rows("d")
+    assert not same_weights(first, dglib.train(data, "d", name, seed=4, **options))
+    reopened, rows = dglib.Run.open(tmp_path, **needs(name)), data.rows("d")
     assert (reopened.predict(data.x[rows]) == data.y[rows]).mean() == first.target_accuracy
     assert reopened.history.equals(first.history)
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_algorithm_learns(name, data):
-    assert dglib.train(data, "d", name, steps=40, progress=False).val_accuracy > 0.7  # chance: 1/3
+    options = {"lr": 0.01} | needs(name) if needs(name) else {}
+    run = dglib.train(data, "d", name, steps=40, progress=False, **options)
+    assert run.val_accuracy > 0.7  # chance: 1/3
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 @pytest.mark.parametrize("preset", ["smoke", "laptop", "paper"])
 def test_every_algorithm_runs_on_images_at_every_preset(name, preset, folder):
     options = {} if preset == "smoke" else TINY_RESNET | {"batch_size": 2}
+    if needs(name) and preset == "laptop" or (name, preset) == ("miro", "smoke"):
+        with pytest.raises(DglibError, match=f"{name} needs a"):
+            dglib.train(folder, "d", name, preset=preset, **options)
+        return
     run = dglib.train(folder, "d", name, preset=preset, progress=False, **options)
     config, paths = run.result["config"], sorted(folder.glob("d/*/*"))
     assert (config["freeze"], config["augment"]) == (preset == "laptop", preset != "laptop")

@@ -1,29 +1,46 @@
 """One file per method, over one base class."""
 
+from dglib.algorithms.andmask import ANDMask
+from dglib.algorithms.arm import ARM
 from dglib.algorithms.base import Algorithm
 from dglib.algorithms.cdann import CDANN
 from dglib.algorithms.coral import CORAL
 from dglib.algorithms.dann import DANN
 from dglib.algorithms.doml import DOML
+from dglib.algorithms.eqrm import EQRM
 from dglib.algorithms.erm import ERM
+from dglib.algorithms.fish import Fish
+from dglib.algorithms.fishr import Fishr
 from dglib.algorithms.groupdro import GroupDRO
+from dglib.algorithms.irm import IRM
 from dglib.algorithms.metareg import MetaReg
+from dglib.algorithms.miro import MIRO
+from dglib.algorithms.mixstyle import MixStyle
 from dglib.algorithms.mixup import Mixup
 from dglib.algorithms.mldg import MLDG
 from dglib.algorithms.mmd import MMD
 from dglib.algorithms.mtl import MTL
 from dglib.algorithms.rsc import RSC
 from dglib.algorithms.sagnet import SagNet
+from dglib.algorithms.sd import SD
+from dglib.algorithms.selfreg import SelfReg
+from dglib.algorithms.vrex import VREx
 from dglib.algorithms.yardsticks import Constant, Linear, Trees, Yardstick
 from dglib.errors import DglibError, unknown
+from dglib.user_code.files import load_named, names_a_file
 
-_ALL = ERM, DOML, MetaReg, MLDG, GroupDRO, Mixup, CORAL, MMD, DANN, CDANN, MTL, SagNet, RSC
+_FIRST = ERM, DOML, MetaReg, MLDG, GroupDRO, Mixup, CORAL, MMD, DANN, CDANN, MTL, SagNet, RSC
+_ALL = *_FIRST, IRM, VREx, ARM, SD, ANDMask, Fish, Fishr, SelfReg, EQRM, MixStyle, MIRO
 ALGORITHMS: dict[str, type[Algorithm]] = {method.__name__.lower(): method for method in _ALL}
 YARDSTICKS: dict[str, type[Algorithm]] = {"constant": Constant, "linear": Linear, "trees": Trees}
 
 
 def find(algorithm: str | type[Algorithm]) -> type[Algorithm]:
-    """The class for a name in any letter case. A subclass of `Algorithm` stands for itself."""
+    """The class for a name in any letter case, for "file.py:Class", or for itself."""
+    if names_a_file(algorithm):
+        spec, algorithm = algorithm, load_named(str(algorithm), "class")
+        if not (isinstance(algorithm, type) and issubclass(algorithm, Algorithm)):
+            raise DglibError(f"{spec} is not a subclass of dglib.Algorithm.")
     if isinstance(algorithm, type) and issubclass(algorithm, Algorithm):
         if algorithm.update is Algorithm.update and not issubclass(algorithm, Yardstick):
             raise DglibError(f"{algorithm.__name__} needs a method update(self, batch).")
@@ -35,8 +52,9 @@ def find(algorithm: str | type[Algorithm]) -> type[Algorithm]:
 
 
 def head_name(algorithm: type[Algorithm]) -> str:
-    """What a run stores of its classifier: "linear", or the algorithm whose code makes it."""
-    maker = next(each for each in algorithm.__mro__ if "make_head" in vars(each))
+    """What a run stores of its classifier: "linear", or the algorithm that shapes its network."""
+    shaping = {"make_head", "extend_featurizer"}
+    maker = next(each for each in algorithm.__mro__ if shaping & vars(each).keys())
     return "linear" if maker is Algorithm else name_of(maker)
 
 
@@ -50,7 +68,8 @@ def head_maker(head: str, own: type[Algorithm] | None) -> type[Algorithm]:
     if own is None:
         raise DglibError(
             f"This run's classifier is made by {head}, and opening a run executes no stored code.\n"
-            f"Give that class: dglib.Run.open(folder, algorithm={head.split()[0]})"
+            f"Give that class: dglib.Run.open(folder, algorithm={head.split()[0]}), "
+            f"or --algorithm FILE.py:{head.split()[0]}"
         )
     return own
 
@@ -60,4 +79,6 @@ def name_of(algorithm: type[Algorithm]) -> str:
     name = algorithm.__name__.lower()
     if (ALGORITHMS | YARDSTICKS).get(name) is algorithm:
         return name
-    return f"{algorithm.__name__} (custom)" if name in ALGORITHMS else algorithm.__name__
+    # Beside a later built-in, a user's `IRM` keeps the name that its folders already hold.
+    taken = ALGORITHMS.get(name) in _FIRST or algorithm.__name__ in ALGORITHMS
+    return f"{algorithm.__name__} (custom)" if taken else algorithm.__name__

@@ -26,6 +26,9 @@ class Algorithm(nn.Module):
     Hparams: ClassVar[type[hparams.Hparams]] = hparams.Hparams
     min_sources: ClassVar[int] = 1
     needs_classes: ClassVar[bool] = False  # True refuses regression
+    needs_second_view: ClassVar[bool] = False  # True gives each batch `second`, augmented anew
+    needs_feature_maps: ClassVar[bool] = False  # True refuses an MLP, and so frozen features
+    needs_pretraining: ClassVar[bool] = False  # True refuses the small networks, which have none
 
     def __init__(
         self, network: Network, hp: Any, n_sources: int, steps: int, rng: np.random.Generator
@@ -36,13 +39,17 @@ class Algorithm(nn.Module):
         self.step = 0  # updates done so far; the loop sets it
         self.preparation_steps = 0
         self.second_order = False  # True keeps the featurizer in fp32, and uncompiled
-        self.optimizer = self.adam(self._by_rate(network.featurizer, network.classifier))
+        self.optimizer = self._as_chosen(self._by_rate(network.featurizer, network.classifier))
         self.setup()
 
     @classmethod
     def make_head(cls, width: int, outputs: int) -> nn.Module:
         """The network's classifier, from features (..., width) to (..., outputs)."""
         return nn.Linear(width, outputs)
+
+    @classmethod
+    def extend_featurizer(cls, featurizer: Featurizer) -> None:
+        """Add layers that prediction needs too. They are saved and exported with the network."""
 
     def setup(self) -> None:
         """Make whatever the method needs beside the network and its optimiser."""
@@ -80,6 +87,15 @@ class Algorithm(nn.Module):
             return [*body, *head.parameters()]
         faster = {"params": list(head.parameters()), "lr": self.hp.lr * self.hp.head_lr_factor}
         return [{"params": body}, faster]
+
+    def _as_chosen(self, parameters: Iterable[Any]) -> torch.optim.Optimizer:
+        """The optimiser that `optimizer` names, unless a subclass has its own key of that name."""
+        hp, declared = self.hp, hparams.Hparams.fields()["optimizer"]
+        if hp.optimizer == "adam" or hp.fields()["optimizer"] is not declared:
+            return self.adam(parameters)
+        if hp.optimizer == "adamw":
+            return self.adam(parameters, decoupled_weight_decay=True)
+        return torch.optim.SGD(parameters, hp.lr, hp.adam_beta1, weight_decay=hp.weight_decay)
 
     def adam(self, parameters: Iterable[Any], **changes: Any) -> torch.optim.Adam:
         betas = self.hp.adam_beta1, self.hp.adam_beta2

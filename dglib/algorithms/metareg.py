@@ -42,7 +42,7 @@ class MetaReg(Algorithm):
         self.shared = None if whole else deepcopy(self.network.featurizer)
         self.tasks = nn.ModuleList(deepcopy(self.task_network) for _ in range(self.n_sources))
         trained = self._by_rate(self.shared, self.tasks) if self.shared else self.tasks.parameters()
-        self.task_optimizer = self.adam(trained)
+        self.task_optimizer = self._as_chosen(trained)
         weights = penalised(self.task_network.parameters())
         self.phi = nn.ParameterList(torch.full_like(w, self.hp.phi_init) for w in weights)
         self.phi_optimizer = self.adam(self.phi.parameters(), lr=self.hp.phi_lr, weight_decay=0)

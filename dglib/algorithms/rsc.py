@@ -6,21 +6,16 @@ furthest are muted.
 Huang, Wang, Xing and Huang, Self-challenging improves cross-domain generalization, ECCV 2020.
 """
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dglib.algorithms.base import Algorithm, Batch, Losses
-from dglib.hparams import Hparams, hparam
-
-
-def up_to_half(rng: np.random.Generator, default: float) -> float:
-    return round(rng.uniform(0, 0.5), 3)
+from dglib.hparams import Hparams, hparam, uniform
 
 
 class RSCHparams(Hparams):
-    drop_features: float = hparam(1 / 3, search=up_to_half, below=1)
-    drop_examples: float = hparam(1 / 3, search=up_to_half, below=1)
+    drop_features: float = hparam(1 / 3, search=uniform(0, 0.5), below=1)
+    drop_examples: float = hparam(1 / 3, search=uniform(0, 0.5), below=1)
 
 
 class RSC(Algorithm):

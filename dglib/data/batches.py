@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import count
+from itertools import count, repeat, tee
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dglib.data.datasets.reading import DatasetRows
 from dglib.data.examples import Rows
 from dglib.data.images import augment
 from dglib.seeding import stream
@@ -31,6 +32,21 @@ class Batch(NamedTuple):
     def pick(self, domains: Sequence[int]) -> "Batch":
         """The given sources, in the given order."""
         return Batch(*(torch.stack([part[d] for d in domains]) for part in self))
+
+
+class TwoViews(Batch):
+    """`second` is like x: the same examples, augmented anew."""
+
+    second: Tensor
+
+    @classmethod
+    def of(cls, batch: Batch, second: Tensor) -> "TwoViews":
+        both = cls(*batch)
+        both.second = second
+        return both
+
+    def pick(self, domains: Sequence[int]) -> "TwoViews":
+        return self.of(super().pick(domains), torch.stack([self.second[d] for d in domains]))
 
 
 @dataclass
@@ -54,15 +70,28 @@ class Feed:
         """Whether an example is the size of a picture rather than of a digit or a row."""
         return math.prod(self.x.shape[1:]) > 10_000
 
-    def __call__(self, row_sets: Iterable[np.ndarray]) -> Iterator[tuple[Tensor, Tensor]]:
-        # For small examples on a CPU, handing over to a thread costs more than it hides.
-        heavy = self.device.type != "cpu" or self.large
+    def __call__(
+        self, row_sets: Iterable[np.ndarray], seeds: Iterable[int] | None = None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """With `seeds`, one for each set, Datasets apply their transforms for training."""
         pinned = self.device.type == "cuda"
-        for x, y in (_ahead if heavy else map)(self._gather, row_sets):
+        if isinstance(self.x, DatasetRows):  # their transforms use the global generators: no thread
+            row_sets, again = tee(row_sets)
+            chosen: Iterable[int | None] = repeat(None) if seeds is None else seeds
+            inputs = self.x.batches(zip(again, chosen, strict=False))
+            gathered: Iterator[tuple[Tensor, Tensor]] = map(self._labelled, inputs, row_sets)
+        elif self.device.type != "cpu" or self.large:
+            gathered = _ahead(self._gather, row_sets)
+        else:  # handing over to a thread would cost more than it hides
+            gathered = map(self._gather, row_sets)
+        for x, y in gathered:
             yield x.to(self.device, non_blocking=pinned), y.to(self.device, non_blocking=pinned)
 
     def _gather(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        x, y = torch.from_numpy(self.x[rows]), self.labels(rows)
+        return self._labelled(torch.from_numpy(self.x[rows]), rows)
+
+    def _labelled(self, x: Tensor, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+        y = self.labels(rows)
         return (x.pin_memory(), y.pin_memory()) if self.device.type == "cuda" else (x, y)
 
 
@@ -83,6 +112,7 @@ def batches(
     augmented: bool,
     address: tuple[int | str, ...],
     start: int = 0,
+    views: int = 1,
 ) -> Iterator[Batch]:
     """Endless batches from number `start` on. Each source is shuffled anew for each epoch."""
 
@@ -98,11 +128,15 @@ def batches(
                 epoch, offset = divmod(at, len(pool))
                 parts.append(shuffled(source, epoch)[offset : offset + end - at])
                 at += len(parts[-1])
-        return np.concatenate(parts)
+        return np.concatenate(parts * views)
 
-    shape = len(sources), batch_size
-    for number, (x, y) in enumerate(feed(map(rows, count(start))), start):
-        if augmented:
+    shape, seeds = (views, len(sources), batch_size), None
+    if augmented and isinstance(feed.x, DatasetRows):
+        seeds = (int(stream(*address, "augment", n).integers(2**62)) for n in count(start))
+    for number, (x, y) in enumerate(feed(map(rows, count(start)), seeds), start):
+        if augmented and not seeds:
             rng = stream(*address, "augment", number)
             x = augment.augment(x, augment.draw(rng, len(x), x.shape[-1]))
-        yield Batch(x.unflatten(0, shape), y.view(shape))
+        x = x.unflatten(0, shape)
+        batch = Batch(x[0], y.view(shape)[0])
+        yield batch if views == 1 else TwoViews.of(batch, x[1])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dglib.data.benchmarks import BENCHMARKS
+from dglib.data.benchmarks.entry import Benchmark
 from dglib.data.domains import Domains, find_task
 from dglib.data.images.folders import read_folder, subfolders
 from dglib.data.images.lists import is_list, listed_images, read_own_lists
@@ -38,6 +39,8 @@ def load(
     Nothing is ever downloaded here.
     """
     entry = BENCHMARKS.get(source.lower()) if isinstance(source, str) else None
+    if entry and _is_another_folder(str(source), entry):
+        entry = None
     options: dict[str, Any] = {} if angles is None else {"angles": angles}
     if options and not (entry and "angles" in entry.options):
         raise DglibError("angles= is for the rotated digits only.")
@@ -64,6 +67,11 @@ def load(
     return _warned(entry.load(**options) if entry else _images(path))
 
 
+def _is_another_folder(source: str, entry: Benchmark) -> bool:
+    """A user's folder named "VLCS" or the like was read as such before that name was known."""
+    return bool(entry.files and not entry.files.remotes) and Path(source).is_dir()
+
+
 def as_domains(data: "Domains | Source") -> Domains:
     return data if isinstance(data, Domains) else load(data)
 
@@ -73,7 +81,8 @@ def _images(path: Path) -> Domains:
         return read_own_lists([path], path.stem)
     own = path.resolve().name
     for entry in BENCHMARKS.values():
-        if entry.files and own.lower() in entry.files.folders and entry.recognises(path):
+        downloadable = entry.files and entry.files.remotes and own.lower() in entry.files.folders
+        if downloadable and entry.recognises(path):
             return entry.load(path)
     lists = [file for file in sorted(path.glob("[!.]*")) if file.is_file() and _is_list(file)]
     if lists and not _are_domain_folders(path, lists):

@@ -1,7 +1,7 @@
 """`Domains`: labelled examples, each from a named domain."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 
 from dglib.data.arrays.examples import Arrays, as_inputs
 from dglib.data.cache import digest
+from dglib.data.datasets.examples import scan
 from dglib.data.examples import Examples
 from dglib.data.inspection import MOST_OPENED, inspect
 from dglib.data.splits import Splits as Splits
@@ -71,6 +72,27 @@ class Domains:
         if len(set(names)) < len(names):
             raise DglibError(f"Two domains have the same name as text, among {domains!r}.")
         return cls(name, x, y, domain, classes, names, task=task, group=group)
+
+    @classmethod
+    def from_datasets(
+        cls,
+        datasets: Mapping[Any, Any],
+        *,
+        evaluation: Mapping[Any, Any] | None = None,
+        name: str = "datasets",
+        task: str = "classification",
+        workers: int = 0,
+    ) -> "Domains":
+        """Wrap a torch Dataset of (x, y) for each domain. Examples are read when they are needed.
+
+        `evaluation` has the same examples without augmentation. `workers` processes read ahead.
+        """
+        task = find_task(task)
+        x, labels = scan(datasets, evaluation, workers)
+        classes, y = encode_labels(labels, task)
+        if len(set(names := x.rows.names)) < len(names):
+            raise DglibError(f"Two domains have the same name as text, among {names!r}.")
+        return cls(name, x, y, x.rows.part, classes, names, task=task)
 
     @property
     def examples(self) -> Examples:

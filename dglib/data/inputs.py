@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from dglib.data.arrays.preprocessor import ArrayPreprocessor
+from dglib.data.datasets.preprocessor import DatasetPreprocessor
 from dglib.data.images.preprocessor import ImagePreprocessor
 from dglib.data.preprocessing import Preprocessor
 from dglib.data.tables.preprocessor import TablePreprocessor
@@ -11,7 +12,8 @@ from dglib.storage import damaged
 from dglib.stored import check_shape
 
 PREPROCESSORS: dict[str, type[Preprocessor]] = {
-    each.kind: each for each in (ArrayPreprocessor, ImagePreprocessor, TablePreprocessor)
+    each.kind: each
+    for each in (ArrayPreprocessor, ImagePreprocessor, TablePreprocessor, DatasetPreprocessor)
 }
 
 

@@ -27,6 +27,7 @@ class Preprocessor:
     kind: ClassVar[str]
     preset_values: ClassVar[dict[str, Any]] = {}  # what suits this kind, in every preset
     can_augment: ClassVar[bool] = False
+    can_freeze: ClassVar[bool] = True
     has_store: ClassVar[bool] = False  # whether training keeps a decoded copy in the cache
     dtype: ClassVar[str] = "float32"  # of an exported program's input
     steps: ClassVar[list[str]]  # `transform` in words, for those who use an export without dglib

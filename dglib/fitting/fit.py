@@ -7,6 +7,7 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dglib.algorithms import ERM
 from dglib.data.catalog import as_domains
 from dglib.data.domains import Domains
 from dglib.data.inspection import MOST_OPENED, inspect
@@ -26,6 +27,7 @@ from dglib.training.config import OPERATIONAL, Config
 from dglib.training.folder import MARKER
 from dglib.training.inputs import model_inputs
 from dglib.training.presets import find_preset, preset_values
+from dglib.training.resolving import located
 from dglib.training.reversal import reversing_inputs
 from dglib.training.run import RESULT, Run
 from dglib.training.train import execute
@@ -66,6 +68,7 @@ def fit(
     minutes = MINUTES.get(data.examples.kind, 2.0) if minutes is None else minutes
     if not isinstance(minutes, Real) or not 0 < minutes < math.inf:
         raise DglibError(f"minutes must be a number above 0, not {minutes!r}.")
+    config = located(config, ERM)
     known = {key for name in ("doml", "coral", "groupdro") for key in Entry.parse(name).keys}
     if strange := config.keys() - known:
         raise unknown("config key", min(strange), sorted(known))
@@ -89,7 +92,7 @@ def fit(
     with locked(folder / FOLDER / ".lock") if folder else nullcontext():
         request = _as_begun(request, folder)
         if folder and (folder / RESULT).exists() and "fit" in (run := Run.open(folder)).result:
-            run.result["classes"] = data.classes
+            run.result["classes"], run._factory = data.classes, config.get("backbone", "")
             return run
         shared = request["settings"], config, request["preset_values"]
         trials = Trials(data, preset, seed, *shared, folder and folder / FOLDER, progress)

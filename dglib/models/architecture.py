@@ -7,6 +7,8 @@ from typing import Any
 from torch import nn
 
 from dglib.errors import DglibError
+from dglib.models.factories import is_own, own_featurizer
+from dglib.models.featurizer import Featurizer
 from dglib.models.network import Network, side_by_side
 from dglib.models.pretrained import timm_featurizer
 from dglib.models.small import OWN_BACKBONES, inputs_as_features
@@ -42,16 +44,26 @@ class Architecture:
         fields: dict[str, Any] = stored | lists
         return cls(**fields)
 
-    def build(self, pretrained: bool = False, make_head: MakeHead = nn.Linear) -> Network:
+    def build(
+        self,
+        pretrained: bool = False,
+        make_head: MakeHead = nn.Linear,
+        extend: Callable[[Featurizer], None] = lambda featurizer: None,
+        weights: str = "",
+    ) -> Network:
         if self.members > 1:
             one = replace(self, members=1)
-            return side_by_side([one.build(make_head=make_head) for _ in range(self.members)])
+            return side_by_side([one.build(False, make_head, extend) for _ in range(self.members)])
         if self.backbone == NO_BACKBONE:
             featurizer = inputs_as_features(self.input_shape)
         elif self.backbone in OWN_BACKBONES:
             featurizer = OWN_BACKBONES[self.backbone](self.input_shape, self.width, self.dropout)
+        elif is_own(self.backbone):
+            featurizer = own_featurizer(self.backbone, self.input_shape, self.dropout)
         else:
-            featurizer = timm_featurizer(self.backbone, self.input_shape, pretrained, self.dropout)
+            how = pretrained, self.dropout, weights
+            featurizer = timm_featurizer(self.backbone, self.input_shape, *how)
+        extend(featurizer)
         task = TASKS[self.task]
         outputs = task.outputs(self.classes)
         head = make_head(featurizer.width, outputs)

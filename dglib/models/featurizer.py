@@ -1,7 +1,8 @@
 """The featurizer, which keeps precision, compilation and memory layout from the algorithms."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from functools import cache, partial
 from typing import Any, Self, TypeVar
 
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor, nn
 from dglib.models.precision import DTYPES, LossScale, ScaleGradient, UnscaleWeights
 
 Edit = Callable[[Tensor], Tensor]
+Edits = Mapping[str, Edit]  # by the name of the layer whose output each is handed
+MOST_STAGES = 4
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -19,7 +22,15 @@ def image_layout(device: torch.device) -> torch.memory_format:
 
 
 def to_device(module: Module, device: torch.device) -> Module:
+    if any(getattr(each, "keeps_layout", False) for each in module.modules()):
+        return module.to(device)
     return module.to(device, memory_format=image_layout(device))  # type: ignore[call-overload]
+
+
+def evenly_spaced_stages(layers: Sequence[str]) -> list[str]:
+    """At most four, which end with the last."""
+    stride = max(1, len(layers) // MOST_STAGES)
+    return list(layers[::-stride][:MOST_STAGES][::-1])
 
 
 def batch_norms(module: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
@@ -33,12 +44,20 @@ class Featurizer(nn.Module):
     scale: Tensor
 
     def __init__(
-        self, body: nn.Module, width: int, middle: str, stats: tuple[int, ...], dropout: float
+        self,
+        body: nn.Module,
+        width: int,
+        middle: str,
+        stats: tuple[int, ...],
+        dropout: float,
+        stages: Sequence[str] = (),
     ) -> None:
         super().__init__()
         self.body = body
         self.width = width
         self.middle = middle  # the layer whose output `edit` is handed
+        self.stages = list(stages)  # the layers that give its feature maps
+        self.keeps_layout = False
         self.dropout = nn.Dropout(dropout)
         self.register_buffer("shift", torch.zeros(stats))
         self.register_buffer("scale", torch.ones(stats))
@@ -64,23 +83,38 @@ class Featurizer(nn.Module):
             layer.momentum = 0.0
         return self
 
-    def forward(self, x: Tensor, edit: Edit | None = None) -> Tensor:
-        """(n, ...) to (n, width). `edit` may replace the activations halfway through."""
+    def forward(self, x: Tensor, edit: Edit | Edits | None = None) -> Tensor:
+        """(n, ...) to (n, width). `edit` may replace activations: halfway, or at named layers."""
+        edits = {self.middle: edit} if callable(edit) else edit or {}
         if self.loss_scale is not None and self.training:
-            features = self._scaled(x, edit, self.loss_scale)
-        elif self.compiled and self.training and edit is None:
+            features = self._scaled(x, edits, self.loss_scale)
+        elif self.compiled and self.training and not edits:
             features = _compiled_run()(self, x)
         else:
-            features = self._run(x, edit)
+            features = self._run(x, edits)
         return self.dropout(features)
 
+    def with_maps(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The features, and the output of each of `stages`."""
+        maps = []
+
+        def keep(hidden: Tensor) -> Tensor:
+            maps.append(hidden)
+            return hidden
+
+        return self(x, dict.fromkeys(self.stages, keep)), maps
+
+    def reference(self) -> "Reference":
+        """A frozen copy. In an algorithm's `setup`, it is the network as it was pretrained."""
+        return Reference(self)
+
     def _run(
-        self, x: Tensor, edit: Edit | None = None, weights: dict[str, Tensor] | None = None
+        self, x: Tensor, edits: Edits | None = None, weights: dict[str, Tensor] | None = None
     ) -> Tensor:
         x = torch.addcmul(self.shift, x.to(self.scale.dtype), self.scale)
-        if x.ndim == 4:
+        if x.ndim == 4 and not self.keeps_layout:
             x = x.contiguous(memory_format=image_layout(x.device))
-        hook = self._hook(edit) if edit else None
+        hooks = [self._hook(layer, edit) for layer, edit in (edits or {}).items()]
         try:
             if self.precision == "fp32":
                 return self.body(x)
@@ -89,29 +123,48 @@ class Featurizer(nn.Module):
                     return self.body(x).float()
                 return torch.func.functional_call(self.body, weights, x).float()
         finally:
-            if hook:
+            for hook in hooks:
                 hook.remove()
 
-    def _hook(self, edit: Edit) -> torch.utils.hooks.RemovableHandle:
+    def _hook(self, layer: str, edit: Edit) -> torch.utils.hooks.RemovableHandle:
         def in_full_precision(_: nn.Module, __: Any, output: Tensor) -> Tensor:
             if self.precision == "fp32":
                 return edit(output)
             with torch.autocast(output.device.type, enabled=False):
                 return edit(output.to(self.scale.dtype)).to(output.dtype)
 
-        return self.body.get_submodule(self.middle).register_forward_hook(in_full_precision)
+        return self.body.get_submodule(layer).register_forward_hook(in_full_precision)
 
-    def _scaled(self, x: Tensor, edit: Edit | None, loss_scale: LossScale) -> Tensor:
+    def _scaled(self, x: Tensor, edits: Edits, loss_scale: LossScale) -> Tensor:
         scale = loss_scale.scale.clone()
         names, weights = zip(*self.body.named_parameters(), strict=True)
         views = UnscaleWeights.apply(loss_scale, scale, *weights)
 
-        def unscaled_edit(hidden: Tensor) -> Tensor:
-            assert edit is not None
+        def unscaled(edit: Edit, hidden: Tensor) -> Tensor:
             return ScaleGradient.apply(edit(ScaleGradient.apply(hidden, scale)), 1 / scale)
 
-        features = self._run(x, edit and unscaled_edit, dict(zip(names, views, strict=True)))
+        edits = {layer: partial(unscaled, edit) for layer, edit in edits.items()}
+        features = self._run(x, edits, dict(zip(names, views, strict=True)))
         return ScaleGradient.apply(features, scale)
+
+
+class Reference(nn.Module):
+    """A featurizer that has no gradient, and stays in evaluation mode."""
+
+    def __init__(self, featurizer: Featurizer) -> None:
+        super().__init__()
+        self.featurizer = deepcopy(featurizer).requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    @torch.no_grad()
+    def forward(self, x: Tensor) -> Tensor:
+        return self.featurizer(x)
+
+    @torch.no_grad()
+    def maps(self, x: Tensor) -> list[Tensor]:
+        return self.featurizer.with_maps(x)[1]
 
 
 @cache

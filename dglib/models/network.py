@@ -47,6 +47,11 @@ class Network(nn.Module):
         return predicted if (mean, spread) == (0, 1) else predicted * spread + mean
 
 
+def reads_whole_batch(module: nn.Module) -> bool:
+    """Whether an example's result depends on the others that come with it."""
+    return any(getattr(each, "reads_whole_batch", False) for each in module.modules())
+
+
 class _Concatenated(nn.ModuleList):
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([featurizer(x) for featurizer in self], dim=-1)

@@ -6,15 +6,21 @@ import torch
 
 from dglib.errors import DglibError, some
 from dglib.models import dinov2
-from dglib.models.featurizer import Featurizer
+from dglib.models.factories import is_own
+from dglib.models.featurizer import Featurizer, evenly_spaced_stages
 from dglib.models.small import OWN_BACKBONES
+from dglib.models.weights import load_weights
+
+
+def is_timm(backbone: str) -> bool:
+    return backbone not in OWN_BACKBONES and not is_own(backbone)
 
 
 def pin_tag(backbone: str) -> str:
     """Add timm's default weights tag to a bare name, since that default changes over time."""
     if backbone.lower() in (dinov2.NAME, dinov2.REPOSITORY):
         return dinov2.NAME
-    if backbone in OWN_BACKBONES or "." in backbone:
+    if not is_timm(backbone) or "." in backbone:
         return backbone
     tag = getattr(_timm_config(backbone), "tag", None)
     return f"{backbone}.{tag}" if tag else backbone
@@ -37,11 +43,15 @@ def _timm_config(backbone: str) -> Any:
 
 
 def timm_featurizer(
-    backbone: str, shape: tuple[int, ...], pretrained: bool, dropout: float = 0.0
+    backbone: str, shape: tuple[int, ...], pretrained: bool, dropout: float = 0.0, file: str = ""
 ) -> Featurizer:
-    """Takes pixels from 0 to 255. A grey image is repeated over the three channels."""
+    """Takes pixels from 0 to 255. A grey image is repeated over the three channels.
+
+    With a `file` of weights, nothing is downloaded.
+    """
     import timm
 
+    pretrained = pretrained and not file
     dino = backbone == dinov2.NAME
     name = dinov2.TIMM_MODEL if dino else backbone
     fixed = getattr(_timm_config(name), "fixed_input_size", False)
@@ -56,11 +66,14 @@ def timm_featurizer(
         repository = dinov2.REPOSITORY if dino else f"timm/{backbone}"
         raise DglibError(
             f"Cannot get the weights of {backbone} ({type(error).__name__}). Where huggingface.co "
-            f"is in reach, run `hf download {repository}` and copy HF_HOME, or pick a backbone."
+            f"is in reach, run `hf download {repository}` and copy HF_HOME, or set weights=FILE."
         ) from error
+    if file:
+        load_weights(body, file, backbone)
     width = getattr(body, "head_hidden_size", body.num_features)
-    stages = list(getattr(body, "feature_info", [])) or [{"module": ""}]
-    featurizer = Featurizer(body, width, stages[len(stages) // 2]["module"], (3, 1, 1), dropout)
+    layers = [each["module"] for each in getattr(body, "feature_info", [])]
+    middle = layers[len(layers) // 2] if layers else ""
+    featurizer = Featurizer(body, width, middle, (3, 1, 1), dropout, evenly_spaced_stages(layers))
     mean, std = (torch.tensor(body.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
     featurizer.normalise_by(255 * mean, 255 * std)
     return featurizer

@@ -7,6 +7,8 @@ from torch import nn
 from dglib.errors import DglibError
 from dglib.models.featurizer import Featurizer
 
+_BLOCKS = "0", "1", "2", "3"
+
 
 def mlp(shape: tuple[int, ...], width: int, dropout: float) -> Featurizer:
     """Two hidden layers. On digits at width 128 it is MetaReg's 784-128-128-10."""
@@ -37,7 +39,7 @@ def convnet(shape: tuple[int, ...], width: int, dropout: float) -> Featurizer:
     stages = [(shape[0], 32, 1), (32, 64, 2), (64, 64, 2), (64, width, 1)]
     blocks = [_block(*stage) for stage in stages]
     body = nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    return Featurizer(body, width, "1", (shape[0], 1, 1), dropout)
+    return Featurizer(body, width, "1", (shape[0], 1, 1), dropout, _BLOCKS)
 
 
 def small_convnet(shape: tuple[int, ...], width: int, dropout: float) -> Featurizer:
@@ -46,7 +48,7 @@ def small_convnet(shape: tuple[int, ...], width: int, dropout: float) -> Featuri
     blocks = _block(shape[0], 32, 2, 5), _block(32, 48, 2), _block(48, 48, 1), _block(48, 64, 2)
     positions = math.ceil(shape[1] / 8) * math.ceil(shape[2] / 8)
     body = nn.Sequential(*blocks, nn.Flatten(), nn.Linear(64 * positions, width), nn.ReLU())
-    return Featurizer(body, width, "1", (shape[0], 1, 1), dropout)
+    return Featurizer(body, width, "1", (shape[0], 1, 1), dropout, _BLOCKS)
 
 
 def _block(inputs: int, outputs: int, stride: int, kernel: int = 3) -> nn.Module:

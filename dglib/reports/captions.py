@@ -2,6 +2,7 @@
 
 from collections import Counter
 from statistics import fmean
+from typing import Any
 
 import pandas as pd
 
@@ -12,16 +13,21 @@ from dglib.study.selection import CAPTIONS
 _NOT_SETTINGS = "measure_discrepancy", "metric"  # they say what is measured
 
 
+def _model(settings: dict[str, Any]) -> str:
+    name = settings["backbone"]
+    if settings["freeze"]:
+        layers = " (middle layers)" if settings.get("frozen_layers") == "middle" else ""
+        return f"{name} frozen{layers}"
+    if name.endswith(" (own)"):  # only its owner knows whether it was pretrained
+        return name
+    return f"{name} fine-tuned" if settings["pretrained"] else f"{name} from scratch"
+
+
 def what_was_trained(study: Results) -> str:
     about = study.about
     if "source" in about:
         return f"run by {about['source']}"
-    models = {
-        f"{s['backbone']}"
-        + (" frozen" if s["freeze"] else " fine-tuned" if s["pretrained"] else " from scratch")
-        + (" (middle layers)" if s.get("frozen_layers") == "middle" else "")
-        for s in about["algorithms"].values()
-    }
+    models = set(map(_model, about["algorithms"].values()))
     trials = study._budget["trials"]
     budget = f"{trials} trials per repetition" if trials > 1 else "no tuning"
     if "draws" in about:

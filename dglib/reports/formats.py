@@ -30,6 +30,10 @@ class Contents:
     scale: Scale = ACCURACY
 
 
+class Best(str):
+    """A cell that is shown in bold."""
+
+
 def number(value: float, spec: str) -> str:
     return GAP if math.isnan(value) else format(value, spec)
 
@@ -38,17 +42,19 @@ def _cell(row: Any, digits: str) -> str:
     error = "" if math.isnan(row.se) else f" ± {row.se:{digits}}"
     counts = (row.missing_runs, "missing"), (row.nan_runs, "NaN"), (row.failed_runs, "failed")
     marks = "".join(f"; {count} {what}" for count, what in counts if count)
-    return f"{number(row.mean, digits)}{error} (n={row.n}{marks})"
+    text = f"{number(row.mean, digits)}{error} (n={row.n}{marks})"
+    return Best(text) if getattr(row, "best", False) else text
 
 
 def _grid(table: Contents) -> list[list[str]]:
     """The header and the rows, as plain text."""
-    compared = table.frame["gain"].notna().any()
+    compared = "gain" in table.frame and table.frame["gain"].notna().any()
+    cost = ["Cost"] if "seconds" in table.frame else []
     targets = list(table.frame["target"].dropna().unique())
     tests = ["Gain over ERM", "Holm p", "Mann-Whitney p"] if compared else []
     shown = [*targets, "Average"] if len(targets) > 1 else targets
     digits = f".{table.scale.decimals}f"
-    grid = [["Algorithm", *shown, *tests, "Cost"]]
+    grid = [["Algorithm", *shown, *tests, *cost]]
     for algorithm, frame in table.frame.groupby("algorithm", sort=False):
         rows: list[Any] = list(frame.itertuples())
         line = [str(algorithm), *(_cell(row, digits) for row in rows[: len(shown)])]
@@ -58,13 +64,22 @@ def _grid(table: Contents) -> list[list[str]]:
             gain = number(last.gain, f"+z{digits}")
             line.append(gain if math.isnan(last.gain_low) else gain + span)
             line += [number(last.p_holm, ".3f"), number(last.p_mann_whitney, ".3f")]
-        passes = "" if math.isnan(last.passes) else f", {last.passes:.2g} M"
-        grid.append([*line, f"{number(last.seconds, '.1f')} s{passes}"])
+        if cost:
+            passes = "" if math.isnan(last.passes) else f", {last.passes:.2g} M"
+            line.append(f"{number(last.seconds, '.1f')} s{passes}")
+        grid.append(line)
     return grid
 
 
 def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_<>&|\[\]$~#])", r"\\\1", " ".join(text.splitlines()))
+
+
+def _bold(grid: list[list[str]], escaped: list[list[str]], form: str) -> list[list[str]]:
+    return [
+        [form % text if isinstance(cell, Best) else text for cell, text in zip(*rows, strict=True)]
+        for rows in zip(grid, escaped, strict=True)
+    ]
 
 
 def markdown_grid(grid: Sequence[Sequence[str]]) -> str:
@@ -78,7 +93,9 @@ def _markdown(tables: Sequence[Contents]) -> str:
     parts = []
     for table in tables:
         plain = len(table.frame["target"].dropna().unique()) + 1  # later columns hold no names
-        grid = [[*map(markdown_text, row[:plain]), *row[plain:]] for row in _grid(table)]
+        grid = _grid(table)
+        escaped = [[*map(markdown_text, row[:plain]), *row[plain:]] for row in grid]
+        grid = _bold(grid, escaped, "**%s**")
         notes = "\n".join(f"- {markdown_text(note)}" for note in table.notes)
         parts += [markdown_text(table.caption), markdown_grid(grid), notes]
     return "\n\n".join(parts) + "\n"
@@ -112,7 +129,8 @@ def _latex(tables: Sequence[Contents]) -> str:
     lines = [r"% Needs \usepackage{booktabs,graphicx}"]
     for table in tables:
         grid = _grid(table)
-        header, *rows = (" & ".join(c.translate(escapes) for c in row) + r" \\" for row in grid)
+        escaped = [[cell.translate(escapes) for cell in row] for row in grid]
+        header, *rows = (" & ".join(row) + r" \\" for row in _bold(grid, escaped, r"\textbf{%s}"))
         lines += [
             r"\begin{table}",
             rf"\caption{{{' '.join([table.caption, *table.notes]).translate(escapes)}}}",
@@ -126,10 +144,11 @@ def _latex(tables: Sequence[Contents]) -> str:
 
 
 def html_table(table: Contents) -> str:
-    header, *rows = _grid(table)
+    grid = _grid(table)
+    header, *rows = _bold(grid, [list(map(html.escape, row)) for row in grid], "<b>%s</b>")
 
     def line(cells: list[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(c)}</{tag}>" for c in cells) + "</tr>"
+        return "<tr>" + "".join(f"<{tag}>{c}</{tag}>" for c in cells) + "</tr>"
 
     body = "\n".join(line(row, "td") for row in rows)
     notes = "".join(f"<li>{html.escape(note)}</li>" for note in table.notes)

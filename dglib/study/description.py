@@ -17,6 +17,7 @@ _SHAPE = {
     "grids": [grids.SHAPE],
     "algorithms": {str: {"backbone": str, "freeze": bool, "pretrained": bool}},
     "constant": Optional({str: float | None}),
+    "code": Optional({str: {str: str}}),
     "overrides": Optional({str: dict}),
 }
 

@@ -13,6 +13,7 @@ from dglib.study.records import Key, Record
 from dglib.study.request import Request
 from dglib.tasks import METRICS, stored_scale
 from dglib.training import devices
+from dglib.training.code import refuse_edits
 from dglib.training.config import OPERATIONAL, identifying
 from dglib.training.run import RESULT
 
@@ -74,6 +75,11 @@ def _add_entry(about: dict[str, Any], request: Request, label: str, settled: boo
         if settled and stored:
             raise
         about["algorithms"][label] = settings
+    plan, known = request.plans[label], about.get("code", {})
+    before = known.get(label, {}) if settled else {}
+    refuse_edits(before, plan.code, stored or {}, entry.algorithm, plan.config, request.out)
+    if plan.code:
+        about["code"] = known | {label: plan.code | before}
     if request.grid.get("ensemble"):
         own = about["algorithms"][label]
         about["algorithms"][records.ensemble_label(label)] = own | {"ensemble": True}

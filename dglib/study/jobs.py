@@ -1,18 +1,24 @@
 """One run of a sweep, as a worker carries it out."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from traceback import format_exc
 from typing import Any
 
 from dglib.algorithms import Algorithm
 from dglib.data.domains import Domains
-from dglib.errors import Diverged, Stopped
+from dglib.errors import DglibError, Diverged, Stopped
 from dglib.study import stopping
 from dglib.study.records import Curve, Key, Record, run_folder
 from dglib.tasks import METRICS, Metric
+from dglib.tracking import Callback
+from dglib.training.code import Digests
 from dglib.training.plan import Plan, make_plan
 from dglib.training.run import Run
 from dglib.training.train import execute
+
+TRACEBACK = "traceback.txt"  # from a worker on any node to the sweep, which prints it
 
 
 @dataclass(frozen=True)
@@ -25,13 +31,16 @@ class Job:
     drawn: dict[str, Any]
     metric: str
     metrics: dict[str, Metric]  # those of the calling process, which may have added its own
+    code: Digests  # from there too, since a worker has no source of a notebook's class
+    callback: Callback | None
 
     def plan(self, data: Domains) -> Plan:
         _, held_out, seed, _ = self.key
         settings = self.fixed | self.drawn
-        return make_plan(
+        plan = make_plan(
             data, held_out, self.algorithm, self.preset, seed, settings, self.inherited
         )
+        return replace(plan, code=self.code, callback=self.callback)
 
     def record(self, **outcome: Any) -> Record:
         algorithm, held_out, seed, trial = self.key
@@ -89,6 +98,9 @@ def work(job: Job, data: Domains, out: Path, shown: bool = False) -> Record | No
     except Stopped:
         return None
     except Exception as error:  # a user's algorithm may raise anything, and the sweep goes on
+        if not isinstance(error, DglibError):
+            with suppress(OSError):  # as on a full disk
+                (run_folder(out, job.key) / TRACEBACK).write_text(format_exc(), encoding="utf-8")
         return job.failure(error)
     sources, config = len(plan.sources), plan.config
     examples = plan.algorithm.cost(plan.hp, sources) * config.steps * sources * config.batch_size

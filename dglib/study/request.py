@@ -6,19 +6,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from dglib.algorithms import Algorithm
 from dglib.data.domains import Domains
 from dglib.errors import DglibError
 from dglib.models.architecture import MOST_MEMBERS
+from dglib.models.factories import is_own, own_featurizer
 from dglib.study import ensembles, grids, search
 from dglib.study.grids import Grid
 from dglib.study.jobs import Job
 from dglib.study.records import Key, Record, run_folder
 from dglib.study.search import Draws, Entry
 from dglib.tasks import METRICS, Scale
+from dglib.tracking import Callback
 from dglib.training.config import newer_keys
 from dglib.training.plan import Plan, make_plan
 from dglib.training.presets import values_in_folder
+from dglib.training.resolving import located
 from dglib.training.run import RESULT
 
 
@@ -31,6 +36,7 @@ class Request:
     budget: Grid  # the grid, but for its algorithms
     earlier: dict[str, Any] | None  # the folder's description, if it has any work
     draws: Draws | None = None
+    callback: Callback | None = None
 
     @cached_property
     def grid(self) -> Grid:
@@ -65,6 +71,10 @@ class Request:
             raise DglibError("A sweep has one metric. Set it for the sweep, not for an algorithm.")
         for label, held_out, seed in dict.fromkeys(key[:3] for key in self.keys):
             self._plan(label, held_out, seed)
+        for plan in self.plans.values():
+            if is_own(plan.config.backbone):
+                with torch.random.fork_rng(devices=[]):
+                    own_featurizer(plan.config.backbone, plan.preprocessor.shape, 0.0)
 
     def with_equal_compute(self, config: dict[str, Any]) -> "Request":
         """With ERM, and an ERM that makes as many featurizer passes as the costliest entry."""
@@ -88,7 +98,8 @@ class Request:
         else:
             drawn = self.drawn(key.algorithm, 0 if self.draws else key.seed, key.trial)
         settings = inherited, entry.fixed, drawn
-        return Job(key, entry.algorithm, self.preset, *settings, self.scale.name, METRICS)
+        users = self.plans[key.algorithm].code, self.callback
+        return Job(key, entry.algorithm, self.preset, *settings, self.scale.name, METRICS, *users)
 
     def jobs_left(self, done: dict[Key, Record]) -> list[Job]:
         """The runs with no record, the failed ones, and those whose weights an ensemble lacks."""
@@ -135,7 +146,8 @@ def parse_entries(
     entries: dict[str, Entry] = {}
     for entry in parsed:
         shared = {k: v for k, v in config.items() if k in entry.keys or (strict and k not in known)}
-        whole = replace(entry, shared={k: v for k, v in shared.items() if k not in entry.own})
+        shared = {k: v for k, v in shared.items() if k not in entry.own}
+        whole = replace(entry, shared=located(shared, entry.algorithm))
         if entries.setdefault(entry.label, whole) != whole:
             raise DglibError(f"Two different algorithms are named {entry.label}. Rename one.")
     return entries

@@ -55,22 +55,32 @@ class Results:
 
         return pd.DataFrame([vars(record) for record in self._records.values()])
 
-    def best_run(self, algorithm: "str | type[Algorithm]", target: object, seed: int = 0) -> "Run":
+    def best_run(
+        self,
+        algorithm: "str | type[Algorithm]",
+        target: object,
+        seed: int = 0,
+        *,
+        backbone: Any = None,
+    ) -> "Run":
         """The run that training-domain validation picks, with its weights.
 
-        `algorithm` is a row's name, or your own class.
+        `algorithm` is a row's name, or your own class. `backbone` is your factory, if any.
         """
         from dglib.algorithms import name_of
         from dglib.training.run import Run
 
         own = None if isinstance(algorithm, str) else algorithm
         name = name_of(own) if own else str(algorithm)
+        labels = self.about["algorithms"]
+        if name not in labels:
+            name = next((label for label in labels if label.lower() == name.lower()), name)
         for (label, held_out), by_seed in self._choices("training-domain").items():
-            if label.lower() == name.lower() and str(target) in held_out and seed in by_seed:
+            if label == name and str(target) in held_out and seed in by_seed:
                 key = by_seed[seed].record.key
                 if not (folder := records.run_folder(self.folder, key)).exists():
                     raise DglibError(f"{self.folder} did not keep the weights of {key.name}.")
-                return Run.open(folder, algorithm=own)
+                return Run.open(folder, algorithm=own, backbone=backbone)
         raise DglibError(f"{self.folder} has no run of {name} on {target} with seed {seed}.")
 
     @property

@@ -3,6 +3,7 @@
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from dglib.errors import note
 from dglib.locks import locked
@@ -10,7 +11,7 @@ from dglib.progress import Progress
 from dglib.storage import write_json
 from dglib.study import ensembles, records
 from dglib.study.folder import describe, earlier_work
-from dglib.study.jobs import Job
+from dglib.study.jobs import TRACEBACK, Job
 from dglib.study.keeper import Keeper
 from dglib.study.records import Key, Record
 from dglib.study.request import Request
@@ -32,6 +33,7 @@ def run_sweep(request: Request, where: Where, keep_weights: bool, shown: bool) -
         earlier, done = earlier_work(out)
         write_json(out / records.SWEEP, describe(request, earlier, done))
         records.rewrite(out, done.values())
+        shown_errors: set[str] = set()
         keeper = Keeper(request, keep_weights, done.values())
         jobs, total = request.jobs_left(done), len(request.keys)
         with (
@@ -44,9 +46,19 @@ def run_sweep(request: Request, where: Where, keep_weights: bool, shown: bool) -
                 keeper.add(record)
                 progress.advance()
                 if record.error:
+                    _show_traceback(out, record, shown_errors)
                     note(f"{record.key.name}: {record.error}")
         _build_ensembles(request, done, keeper)
         records.rewrite(out, done.values())
+
+
+def _show_traceback(out: Path, record: Record, shown: set[str]) -> None:
+    """Once for each error."""
+    if (file := records.run_folder(out, record.key) / TRACEBACK).exists():
+        if record.error not in shown:
+            note(file.read_text(encoding="utf-8").rstrip())
+        shown.add(record.error)
+        file.unlink()
 
 
 def _finishing(

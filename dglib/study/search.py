@@ -1,5 +1,6 @@
 """What a sweep compares, and the settings that each of its trials draws."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,9 @@ from dglib.hparams import assignments
 from dglib.seeding import stream
 from dglib.training.config import Config
 from dglib.training.plan import Plan
+from dglib.training.resolving import located
+
+_SEPARATOR = re.compile(r"(?<!\.py):(?![\\/])")  # not the colon of file.py:Class, or of a drive
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,10 @@ class Entry:
     @classmethod
     def parse(cls, spec: str | type[Algorithm]) -> "Entry":
         """A class, a name, or a name with settings such as "doml:inner=task:outer=task"."""
-        name, *pairs = spec.split(":") if isinstance(spec, str) else [spec]
+        name, *pairs = _SEPARATOR.split(spec) if isinstance(spec, str) else [spec]
         method, fixed = algorithms.find(name), assignments(map(str, pairs))
         label = ":".join([algorithms.name_of(method), *(f"{k}={v}" for k, v in fixed.items())])
-        return cls(label, method, fixed)
+        return cls(label, method, located(fixed, method))
 
 
 @dataclass(frozen=True)

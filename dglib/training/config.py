@@ -36,6 +36,7 @@ class Config(Settings):
     batch_norm: Literal["frozen", "train"] = hparam("frozen")
     backbone: str = hparam("mlp")
     pretrained: bool = hparam(True)
+    weights: str = hparam("")  # a local file of them, for a timm backbone
     freeze: bool = hparam(False)
     frozen_layers: Literal["last", "middle"] = hparam("last")
     width: int = hparam(128, least=1, below=MOST_WIDTH + 1)
@@ -60,7 +61,7 @@ class Config(Settings):
 OPERATIONAL = ("device", "compile", "stream", "threads", "checkpoint_seconds")
 # Keys that the first release did not have. An algorithm that has one of that name keeps its own.
 ADDED: tuple[str, ...] = ("metric", "label_smoothing", "lr_schedule", "batch_norm", "frozen_layers")
-ADDED += ("class_weights", "stratify", "drop_reversing", "vocabulary")
+ADDED += ("class_weights", "stratify", "drop_reversing", "vocabulary", "weights")
 
 
 def newer_keys(stored: Mapping[str, Any], algorithm: type[Algorithm]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from importlib import metadata
 import torch
 
 from dglib.errors import DglibError, note
-from dglib.models.small import OWN_BACKBONES
+from dglib.models.pretrained import is_timm
 from dglib.training.config import Config
 
 
@@ -57,7 +57,7 @@ def pick_precision(config: Config, device: torch.device, second_order: bool) -> 
         return "fp32"
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
-    return "bf16" if _has_bf16(device) and config.backbone not in OWN_BACKBONES else "fp32"
+    return "bf16" if _has_bf16(device) and is_timm(config.backbone) else "fp32"
 
 
 def feature_precision(config: Config, device: torch.device) -> str:

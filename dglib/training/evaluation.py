@@ -13,6 +13,7 @@ from dglib import discrepancy
 from dglib.data.batches import Feed
 from dglib.data.domains import Splits
 from dglib.models import Network
+from dglib.models.network import reads_whole_batch
 from dglib.seeding import stream
 from dglib.training.inputs import evenly_spaced
 from dglib.training.scores import Predicted, Predictions
@@ -34,6 +35,14 @@ def evaluating(network: Network) -> Iterator[None]:
 
 def embed(network: Network, feed: Feed, rows: np.ndarray) -> Tensor:
     """The features of some rows, on the device. Call it while `evaluating`."""
+    if not reads_whole_batch(network.featurizer):
+        return _embed_in_order(network, feed, rows)
+    # Rows are often sorted by class, and a batch of one class would give the label away.
+    order = np.argsort(rows)[stream("evaluation").permutation(len(rows))]
+    return _embed_in_order(network, feed, rows[order])[np.argsort(order)]
+
+
+def _embed_in_order(network: Network, feed: Feed, rows: np.ndarray) -> Tensor:
     size = 512 if not feed.large else 16 if feed.device.type == "cpu" else 128
     parts = (rows[start : start + size] for start in range(0, len(rows), size))
     # One block, filled in place: small results kept between large buffers fragment the heap.

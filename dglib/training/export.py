@@ -13,6 +13,7 @@ from torch import nn
 from dglib.data.preprocessing import Preprocessor
 from dglib.errors import DglibError
 from dglib.models import Network
+from dglib.models.network import reads_whole_batch
 from dglib.storage import atomic, write_json
 
 FORMAT = 1
@@ -72,7 +73,7 @@ def export(
     else:
         torch.export.save(program, buffer)
 
-    if getattr(network.classifier, "reads_whole_batch", False):
+    if reads_whole_batch(network):
         output += " It depends on the whole batch, so give one domain's examples at a time."
     description = {
         "format": FORMAT,

@@ -8,6 +8,7 @@ from dglib.errors import DglibError
 from dglib.storage import write_json
 from dglib.stored import read_stored, refuse_another, refuse_other_data
 from dglib.training import checkpoints
+from dglib.training.code import refuse_edits
 from dglib.training.config import identifying
 from dglib.training.plan import Plan
 from dglib.training.run import FORMAT, HISTORY, REQUEST_SHAPE, RESULT, WEIGHTS, Run
@@ -38,8 +39,9 @@ class RunFolder:
     def finished_run(self) -> Run | None:
         if not (self.path / RESULT).exists():
             return None
-        run = Run.open(self.path, algorithm=self.plan.algorithm)
+        run = Run.open(self.path)
         self._refuse_other_work(run.result)
+        run._algorithm, run._factory = self.plan.algorithm, self.plan.config.backbone
         run.result["classes"] = self.plan.data.classes
         self._tidy()
         return run
@@ -99,5 +101,8 @@ class RunFolder:
             return named | identifying(request["config"], self.plan.algorithm)
 
         refuse_another(identity(stored), identity(self.plan.request()), self.path)
+        plan, settings = self.plan, stored["config"]
+        before = stored.get("code", {})
+        refuse_edits(before, plan.code, settings, plan.algorithm, plan.config, self.path)
         if not self.plan.data.has_fingerprint(stored["fingerprint"]):
             raise refuse_other_data(self.path)

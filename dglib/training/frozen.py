@@ -10,6 +10,7 @@ from dglib.data.cache import cache_path, cached_array
 from dglib.data.examples import Rows
 from dglib.models import Featurizer, resnets, to_device
 from dglib.models.pretrained import timm_featurizer
+from dglib.models.weights import weights_digest
 
 
 @dataclass
@@ -22,12 +23,14 @@ class FrozenBackbone:
     device: torch.device
     layers: str = "last"
     precision: str = "fp32"
+    weights: str = ""
 
     def featurizer(self, fused: bool = False) -> Featurizer:
         """A fused one is faster on a CPU, and cannot be exported."""
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)  # without weights, the same in every process
-            featurizer = timm_featurizer(self.name, self.shape, self.pretrained).eval()
+            featurizer = timm_featurizer(self.name, self.shape, self.pretrained, file=self.weights)
+        featurizer.eval()
         if fused:
             resnets.fuse(featurizer.body, self.precision)
         if self.layers == "middle":
@@ -46,7 +49,8 @@ class FrozenBackbone:
 
     def features(self, pixels: Rows) -> np.ndarray:
         made_from = getattr(pixels, "cache_key", pixels)  # an array is its own key
-        backbone = self.name, self.pretrained, self.layers, self.precision
+        weights = weights_digest(self.weights) if self.weights else self.pretrained
+        backbone = self.name, weights, self.layers, self.precision
         path = cache_path("features", made_from, self.shape, *backbone)
         label = f"Caching {self.name} features"
         return cached_array(path, len(pixels), lambda rows: self(pixels[rows]), label)

@@ -9,6 +9,8 @@ from dglib.data.domains import Splits
 from dglib.data.examples import Rows
 from dglib.errors import DglibError
 from dglib.models import Featurizer
+from dglib.models.factories import is_own, scale_bytes
+from dglib.models.small import OWN_BACKBONES
 from dglib.training.devices import feature_precision
 from dglib.training.frozen import FrozenBackbone
 from dglib.training.plan import Plan
@@ -22,7 +24,7 @@ def model_inputs(plan: Plan, device: torch.device) -> Rows:
     config = plan.config
     rows = plan.preprocessor.for_training(plan.data.x, stream=config.stream or config.freeze)
     if config.freeze:
-        how = config.frozen_layers, feature_precision(config, device)
+        how = config.frozen_layers, feature_precision(config, device), config.weights
         backbone = FrozenBackbone(config.backbone, config.pretrained, rows.shape[1:], device, *how)
         rows = backbone.features(rows)
     values = len(plan.sources) * config.batch_size * math.prod(rows.shape[1:])
@@ -36,6 +38,16 @@ def model_inputs(plan: Plan, device: torch.device) -> Rows:
 
 def evenly_spaced(rows: np.ndarray, most: int) -> np.ndarray:
     return rows[:: math.ceil(len(rows) / most)]
+
+
+def scale_inputs(featurizer: Featurizer, backbone: str, inputs: Rows, plan: Plan) -> None:
+    """A pretrained or a user's network gets pixels normalised, and other numbers as they are."""
+    if backbone in OWN_BACKBONES:
+        fit_scaling(featurizer, inputs, plan.splits()[0], plan.config.scaling == "feature")
+    elif inputs[plan.fitted_rows[:1]].dtype != np.uint8:
+        featurizer.normalise_by(torch.zeros(1), torch.ones(1))
+    elif is_own(backbone):
+        scale_bytes(featurizer)
 
 
 def fit_scaling(featurizer: Featurizer, inputs: Rows, sources: Splits, by_feature: bool) -> None:

@@ -29,6 +29,10 @@ def steps(trainer: Trainer, shown: bool, name_in_sweep: str = "") -> Iterator[No
             if step > 0 and (step % config.eval_every == 0 or step == config.steps):
                 trainer.evaluate()
                 score = trainer.history[-1][f"val_{scale.name}"]
+                if trainer.plan.callback:
+                    trainer.plan.callback(
+                        name_in_sweep or trainer.plan.name, {**trainer.history[-1]}
+                    )
                 progress.describe(f"validation {scale.text(score)}")
             progress.advance()
             trainer.seconds = time.perf_counter() - started

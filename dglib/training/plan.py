@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,17 +13,15 @@ from dglib.algorithms import Algorithm, Yardstick
 from dglib.data.domains import Domains, Splits
 from dglib.data.inputs import PREPROCESSORS
 from dglib.data.preprocessing import Preprocessor
-from dglib.errors import DglibError, unknown
+from dglib.errors import DglibError
 from dglib.hparams import Hparams
-from dglib.models.pretrained import pin_tag
-from dglib.models.resnets import is_resnet
 from dglib.models.small import OWN_BACKBONES
 from dglib.tasks import TASKS, Metric, find_metric
-from dglib.training.config import ADDED, Config
-from dglib.training.presets import find_preset, preset_values, values_for
-
-FINE_TUNING_LR = 5e-5
-EVALUATIONS = 5  # when `eval_every` is 0
+from dglib.tracking import Callback
+from dglib.training.code import Digests, digests
+from dglib.training.config import Config
+from dglib.training.presets import find_preset, preset_values
+from dglib.training.resolving import resolve
 
 
 @dataclass(frozen=True)
@@ -40,10 +38,17 @@ class Plan:
     hp: Hparams
     metric: Metric  # the one that selects
     preset_values: dict[str, Any]
+    code: Digests  # of what the user brought
+    callback: Callback | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
         return self.config.to_dict() | self.hp.to_dict()
+
+    @property
+    def name(self) -> str:
+        target = ", ".join(self.targets) or "none"
+        return f"{algorithms.name_of(self.algorithm)}, target {target}, seed {self.seed}"
 
     def splits(self) -> tuple[Splits, Splits]:
         """Of the sources, and of the targets."""
@@ -95,7 +100,7 @@ class Plan:
             "split": "seeded" if self.data.official_val is None else "official",
             "fingerprint": self.data.fingerprint,
             "config": self.settings,
-        }
+        } | ({"code": self.code} if self.code else {})
 
 
 def make_plan(
@@ -137,13 +142,29 @@ def make_plan(
         raise DglibError("measure_discrepancy needs at least 4 validation examples per domain.")
     method.cost(hp, len(sources))  # refuses settings that do not fit this many sources
     metric = find_metric(config.metric, data.task)
-    plan = Plan(data, sources, targets, method, preset, int(seed), config, hp, metric, values)
+    _check_needs(method, config)
+    asked_for = method, preset, int(seed), config, hp, metric, values
+    plan = Plan(data, sources, targets, *asked_for, digests(method, config))
     if data.group is not None:
         _check_groups(plan)
     selects = not issubclass(method, Yardstick)
     if selects and config.metric not in TASKS[data.task].always_recorded:
         _check_metric(plan)
     return plan
+
+
+def _check_needs(method: type[Algorithm], config: Config) -> None:
+    name, has = algorithms.name_of(method), config.backbone
+    advice = f"{has} is frozen. Set freeze=false." if config.freeze else f"the backbone is {has}."
+    if method.needs_feature_maps and (config.freeze or has in ("mlp", "linear")):
+        raise DglibError(f"{name} needs a trained backbone's feature maps, and {advice}")
+    if method.needs_pretraining and (config.freeze or has in OWN_BACKBONES):
+        raise DglibError(f"{name} needs a pretrained backbone to fine-tune, and {advice}")
+    if method.needs_second_view and not config.augment:
+        raise DglibError(
+            f"{name} needs a second augmented view, and nothing is augmented here. That takes "
+            "Datasets, or image files and a backbone that is not frozen."
+        )
 
 
 def _check_groups(plan: Plan) -> None:
@@ -163,53 +184,3 @@ def _check_metric(plan: Plan) -> None:
             f"{plan.config.metric} is undefined on the {len(y):,} validation examples of seed "
             f"{plan.seed}, which have {len(np.unique(y))} distinct label(s). Choose another metric."
         )
-
-
-def resolve(
-    data: Domains,
-    method: type[Algorithm],
-    preset_values: dict[str, Any],
-    overrides: Mapping[str, Any],
-    paper: bool,
-) -> tuple[Config, Hparams]:
-    """A key's declared default gives way to the preset, and that to the user."""
-    own = method.Hparams.fields()
-    if clash := (Config.fields().keys() & own.keys()) - set(ADDED):
-        raise DglibError(f"{method.__name__} redefines the loop's key {min(clash)!r}. Rename it.")
-    valid = [*own, *Config.fields()]
-    if strange := [key for key in overrides if key not in valid]:
-        raise unknown(f"config key for {algorithms.name_of(method)}:", strange[0], valid)
-
-    values = values_for(method, preset_values) | dict(overrides)
-    loops = {key: value for key, value in values.items() if key not in own}
-    asked = Config.parse({"metric": TASKS[data.task].default_metric} | loops)
-    kind = PREPROCESSORS[data.examples.kind]
-    from_timm = asked.backbone not in OWN_BACKBONES
-    frozen = (asked.freeze or issubclass(method, Yardstick)) and from_timm
-    kind.check_backbone(data.x, asked.backbone, needs_pixels=from_timm)
-    config = replace(
-        asked,
-        backbone=pin_tag(asked.backbone),
-        pretrained=asked.pretrained and from_timm,
-        freeze=frozen,
-        frozen_layers=asked.frozen_layers if frozen and is_resnet(asked.backbone) else "last",
-        augment=asked.augment and kind.can_augment and not frozen,
-        label_smoothing=asked.label_smoothing if data.classes else 0.0,
-        class_weights=asked.class_weights if data.classes else "none",
-        eval_every=asked.eval_every or math.ceil(asked.steps / EVALUATIONS),
-        metric=find_metric(asked.metric, data.task).scale.name,
-        # A second thread hardly speeds up an MLP, and makes its result depend on the machine.
-        threads=asked.threads or int(frozen or asked.backbone in ("mlp", "linear")),
-    )
-    for key, needs in (
-        ("pretrained", "a timm backbone"),
-        ("freeze", "a timm backbone"),
-        ("label_smoothing", "classes"),
-        ("class_weights", "classes"),
-        ("frozen_layers", "a frozen ResNet"),
-        ("augment", "image files and a backbone that is not frozen"),
-    ):
-        if key in overrides and key not in own and getattr(asked, key) != getattr(config, key):
-            raise DglibError(f"{key}={str(getattr(asked, key)).lower()} needs {needs}.")
-    lr = {"lr": FINE_TUNING_LR} if config.pretrained and not frozen else {}
-    return config, method.Hparams.parse(lr | values, paper)

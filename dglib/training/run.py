@@ -12,13 +12,15 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from dglib.algorithms import Algorithm, head_maker
+from dglib.algorithms import Algorithm, find, head_maker
 from dglib.data.batches import Feed
 from dglib.data.examples import Rows
 from dglib.data.inputs import restore_preprocessor
 from dglib.data.preprocessing import Preprocessor
 from dglib.errors import DglibError
 from dglib.models import Architecture, Network, to_device
+from dglib.models.factories import as_backbone, is_own
+from dglib.models.weights import weights_digest
 from dglib.storage import atomic, damaged, read_bytes, read_json, write_json
 from dglib.stored import Optional, check_shape, read_stored
 from dglib.tasks import SCALE_SHAPE, stored_scale
@@ -42,6 +44,7 @@ REQUEST_SHAPE = {
     "seed": int,
     "preset_values": Optional(dict),
     "metric": Optional(SCALE_SHAPE),
+    "code": Optional({str: str}),
     "config": {"backbone": str, "pretrained": bool, "freeze": bool},
 }
 _SCORES = {str: int | float | None}
@@ -89,14 +92,20 @@ class Run:
     _weights: dict[str, torch.Tensor] = field(default_factory=dict)
     folder: Path | None = None
     _algorithm: type[Algorithm] | None = None
+    _factory: str = ""  # a `Factory`, if the backbone is the user's own
 
     @classmethod
     def open(
-        cls, folder: str | os.PathLike[str], *, algorithm: type[Algorithm] | None = None
+        cls,
+        folder: str | os.PathLike[str],
+        *,
+        algorithm: str | type[Algorithm] | None = None,
+        backbone: Any = None,
     ) -> "Run":
         """Reopen a finished run. Only JSON and safetensors are read: no code is run.
 
-        So if your own method makes its own head, give its class as `algorithm`.
+        So if your own method makes its own head, give its class as `algorithm`, and if the
+        backbone is your own, give its factory.
         """
         folder = Path(folder).expanduser()
         if not (folder / RESULT).is_file():
@@ -110,7 +119,11 @@ class Run:
             result["metric"] = stored_scale(result).stored()
         history = read_json(folder / HISTORY)
         check_shape(history, [_SCORES], folder / HISTORY)
-        return cls(result, history, folder=folder, _algorithm=algorithm)
+        run = cls(result, history, folder=folder, _algorithm=find(algorithm) if algorithm else None)
+        run._factory = as_backbone(backbone or "")
+        if backbone and not is_own(result["architecture"]["backbone"]):
+            raise DglibError(f"{folder} has no backbone of your own, so it takes no factory.")
+        return run
 
     def _save(self, folder: Path) -> None:
         weights = safetensors.torch.save(self._weights)
@@ -150,16 +163,25 @@ class Run:
         """The selected network. With a frozen backbone, it is the part above that backbone."""
         folder = self.folder or Path()
         weights = self._weights or self._stored_weights(folder / WEIGHTS)
-        make_head = head_maker(self.result["architecture"]["head"], self._algorithm).make_head
+        stored = self.result["architecture"]
+        maker, own = head_maker(stored["head"], self._algorithm), is_own(stored["backbone"])
+        if own and self._factory:
+            stored = stored | {"backbone": self._factory}
         try:
             with torch.random.fork_rng(devices=[]):
-                architecture = Architecture.parse(self.result["architecture"])
-                network = architecture.build(make_head=make_head)
+                architecture = Architecture.parse(stored)
+                network = architecture.build(False, maker.make_head, maker.extend_featurizer)
         except (DglibError, KeyError, TypeError, RuntimeError) as error:
+            if own:
+                raise
             raise damaged(folder / RESULT, error) from None
         try:
             network.load_state_dict(weights)
         except RuntimeError:
+            if own:
+                raise DglibError(
+                    f"The weights in {folder} do not fit what {stored['backbone']} makes now."
+                ) from None
             raise damaged(folder / RESULT, f"its network does not fit {WEIGHTS}.") from None
         return to_device(network.eval(), CPU)
 
@@ -213,7 +235,12 @@ class Run:
     def _backbone(self) -> FrozenBackbone:
         config, shape = self.result["config"], self._preprocessor.shape
         layers = self.result.get("frozen", {}).get("layers", "last")
-        return FrozenBackbone(config["backbone"], config["pretrained"], shape, CPU, layers)
+        digest = self.result.get("code", {}).get("weights")
+        file = config["weights"] if digest else ""
+        if file and weights_digest(file) != digest:
+            raise DglibError(f"{file} is not the file of weights that this run was trained on.")
+        name, pretrained = config["backbone"], config["pretrained"]
+        return FrozenBackbone(name, pretrained, shape, CPU, layers, weights=file)
 
     def __repr__(self) -> str:
         r, scale = self.result, stored_scale(self.result)

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from dglib.data.domains import Domains
 from dglib.errors import Stopped, note
 from dglib.locks import locked
 from dglib.signals import deferred_signals
+from dglib.tracking import Callback
 from dglib.training import devices, loop
 from dglib.training.config import newer_keys
 from dglib.training.folder import RunFolder, earlier_request
@@ -39,16 +41,18 @@ def train(
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     progress: bool = True,
+    callback: Callback | None = None,
     **config: Any,
 ) -> Run:
     """Train on every domain but `target`, and select the weights by source validation.
 
     `target` is one domain, several, or None. Any config key is a keyword. With `out`, the run
-    is saved there, and the same call again resumes it or returns it.
+    is saved there, and the same call again resumes it or returns it. `callback` gets the run's
+    name and each new row of its history.
     """
     folder = None if out is None else Path(out).expanduser()
     plan = plan_for(folder, as_domains(data), target, algorithm, preset, seed, config)
-    return execute(plan, folder, progress)
+    return execute(replace(plan, callback=callback), folder, progress)
 
 
 def plan_for(

@@ -23,7 +23,7 @@ from dglib.models.small import OWN_BACKBONES
 from dglib.seeding import stream
 from dglib.training import batch_norm, devices, evaluation, schedule
 from dglib.training.averaging import averager
-from dglib.training.inputs import class_weights, fit_scaling
+from dglib.training.inputs import class_weights, scale_inputs
 from dglib.training.plan import Plan
 from dglib.training.reversal import hide_reversing
 from dglib.training.scores import Predictions, Row
@@ -61,9 +61,9 @@ class Trainer:
             task=data.task,
             label_scaling=plan.label_scaling,
         )
-        network = self.architecture.build(config.pretrained, plan.algorithm.make_head)
-        if self.architecture.backbone in OWN_BACKBONES:
-            fit_scaling(network.featurizer, x, self.sources, config.scaling == "feature")
+        shaping = plan.algorithm.make_head, plan.algorithm.extend_featurizer
+        network = self.architecture.build(config.pretrained, *shaping, config.weights)
+        scale_inputs(network.featurizer, self.architecture.backbone, x, plan)
         self.dropped = hide_reversing(network.featurizer, plan, x)
         if config.class_weights == "balanced":
             parts = [rows for rows, _ in self.sources.values()]
@@ -104,8 +104,8 @@ class Trainer:
 
     def source_batches(self, *purpose: int | str, start: int = 0) -> Iterator[Batch]:
         config, rows = self.plan.config, [rows for rows, _ in self.sources.values()]
-        address = self.plan.seed, *purpose
-        return batches(self.feed, rows, config.batch_size, config.augment, address, start)
+        address, views = (self.plan.seed, *purpose), 1 + self.plan.algorithm.needs_second_view
+        return batches(self.feed, rows, config.batch_size, config.augment, address, start, views)
 
     def seek(self, step: int) -> None:
         self.step, self._batches = step, None

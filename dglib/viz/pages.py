@@ -71,5 +71,6 @@ def report_page(tables: Sequence[Table]) -> str:
     parts: list[Table | go.Figure] = []
     for table in tables:
         parts += [table, accuracy_figure(table)]
-        parts += [gain_figure(table)] if table.frame["gain"].notna().any() else []
+        compared = "gain" in table.frame and table.frame["gain"].notna().any()
+        parts += [gain_figure(table)] if compared else []
     return page("Domain generalization report", parts)

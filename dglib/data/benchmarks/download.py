@@ -38,8 +38,13 @@ def download(name: str) -> Path:
 def _published(name: str) -> Files:
     """By their own name, or by that of a data set that is made from them."""
     by_data_set = {each.name: each.files for each in BENCHMARKS.values() if each.files}
-    by_own_name = {files.name: files for files in by_data_set.values()}
+    by_own_name = {files.name: files for files in by_data_set.values() if files.remotes}
     if files := by_own_name.get(name) or by_data_set.get(name):
+        if not files.remotes:
+            raise DglibError(
+                f"dglib cannot download {name}. Get it as DomainBed does, and set DGLIB_DATA to "
+                "the folder above it."
+            )
         return files
     raise unknown("download", name, by_own_name)
 

@@ -45,8 +45,12 @@ class Files:
         return self.name, *self.other_folders
 
     @property
+    def how_to_get(self) -> str:
+        return f"run: dglib download {self.name}" if self.remotes else "get one as DomainBed does."
+
+    @property
     def replace_advice(self) -> str:
-        return f"Complete that copy, or move it away and run: dglib download {self.name}"
+        return f"Complete that copy, or move it away and {self.how_to_get}"
 
     def locate(self) -> Path:
         """Its folder, in any letter case: under DGLIB_DATA, or else downloaded."""
@@ -59,7 +63,7 @@ class Files:
                     return folder
         raise DglibError(
             f"{self.name} is not in {' or '.join(map(str, roots))}. "
-            f"Set DGLIB_DATA to the folder above your copy, or run: dglib download {self.name}"
+            f"Set DGLIB_DATA to the folder above your copy, or {self.how_to_get}"
         )
 
 

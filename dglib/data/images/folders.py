@@ -80,7 +80,7 @@ def read_folder(root: Path, name: str, domains: list[str] | None = None) -> Doma
 def _read_deeper(root: Path, name: str, files: list[str]) -> Domains | None:
     """With further levels above the classes: a split, or a folder that all images share."""
     levels = list(zip(*(file.split("/")[:-1] for file in files), strict=False))
-    kept: list[int] = []
+    kept: list[tuple[str, ...]] = []
     parts, notes = None, []
     for place, level in enumerate(levels):
         names = set(map(comparable_name, set(level)))

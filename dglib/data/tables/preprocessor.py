@@ -52,8 +52,8 @@ class TablePreprocessor(Preprocessor):
 
     @classmethod
     def check_backbone(cls, x: Columns, backbone: str, needs_pixels: bool) -> None:
-        if backbone not in ("mlp", "linear"):
-            raise DglibError(f"A table takes backbone=mlp or linear, not {backbone}.")
+        if needs_pixels or backbone.endswith("convnet"):
+            raise DglibError(f"A table takes backbone=mlp, linear or your own, not {backbone}.")
 
     @classmethod
     def fit(cls, x: Columns, rows: np.ndarray, image_size: int, vocabulary: int = 0) -> Self:

@@ -1,0 +1,1 @@
+"""torch Datasets, which are read lazily and keep their own transforms."""

@@ -1,0 +1,135 @@
+"""A Dataset for each domain, as a data set's examples and labels."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sized
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from torch.utils.data import IterableDataset
+
+from dglib.data.cache import digest
+from dglib.data.datasets.reading import DatasetRows, borrowed_generators, read
+from dglib.data.examples import Contents, Examples
+from dglib.errors import DataWarning, DglibError, some
+from dglib.progress import Progress
+
+SAMPLED = 200  # examples of a Dataset that are read when `targets` has its labels
+
+
+@dataclass(eq=False)
+class Datasets(Examples):
+    kind = "datasets"
+
+    rows: DatasetRows
+    digests: np.ndarray  # of each example that was read, and 0 for the others
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: np.ndarray) -> "Datasets":
+        kept = replace(self.rows, part=self.rows.part[rows], index=self.rows.index[rows])
+        return Datasets(kept, self.digests[rows])
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.rows.shape, self.digests)
+
+    def contents(self, most_opened: float) -> Contents:
+        return Contents({row: each for row, each in enumerate(self.digests.tolist()) if each}, [])
+
+    def name_of(self, row: int) -> str:
+        return f"{self.rows.names[self.rows.part[row]]}[{self.rows.index[row]}]"
+
+
+def scan(
+    datasets: Mapping[Any, Any], evaluation: Mapping[Any, Any] | None, workers: int
+) -> tuple[Datasets, list[Any]]:
+    """The examples and their labels. No example is kept in memory."""
+    _check(datasets, evaluation, workers)
+    names, training = list(map(str, datasets)), list(datasets.values())
+    plain = [(evaluation or datasets)[key] for key in datasets]
+    sizes = list(map(len, training))
+    part, index = np.repeat(range(len(sizes)), sizes), np.concatenate(list(map(np.arange, sizes)))
+    labels, digests = [], []
+    with borrowed_generators():
+        first, _ = read(plain[0], 0, 0, names[0])
+        rows = DatasetRows(names, training, plain, part, index, first, workers)
+        for name, dataset, varied in zip(names, plain, training, strict=True):
+            rows.check(read(varied, 0, 0, name)[0], name, 0)
+            own_labels, own_digests = _scan_one(dataset, name, rows)
+            labels += own_labels
+            digests.append(own_digests)
+        unseeded = [n for n, d in zip(names, training, strict=True) if _differs(d, n, 0)]
+        augmented = [n for n, d in zip(names, plain, strict=True) if _differs(d, n, 1)]
+    if unseeded:
+        _warn(f"The transforms of {some(unseeded)} ignore the global seeds, so no run will repeat.")
+    if augmented:
+        _warn(
+            f"The transforms of {some(augmented)} are random, so validation and the target are "
+            "augmented too. Give the same examples without that, as evaluation={name: dataset}."
+        )
+    return Datasets(rows, np.concatenate(digests)), labels
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=4)
+
+
+def _check(datasets: Any, evaluation: Any, workers: Any) -> None:
+    if not isinstance(datasets, Mapping) or not datasets:
+        raise DglibError("Give a Dataset for each domain, as {name: dataset}.")
+    if not isinstance(workers, int) or not 0 <= workers <= 256:
+        raise DglibError(f"workers must be a whole number from 0 to 256, not {workers!r}.")
+    if evaluation is not None and (
+        not isinstance(evaluation, Mapping) or evaluation.keys() != datasets.keys()
+    ):
+        raise DglibError(f"evaluation must have a Dataset for each of {some(datasets, 9)}.")
+    for name, dataset in [*datasets.items(), *(evaluation or {}).items()]:
+        indexed = hasattr(dataset, "__getitem__") and not isinstance(dataset, IterableDataset | str)
+        if not indexed or not isinstance(dataset, Sized):
+            raise DglibError(
+                f"The Dataset {name!r} needs a length and an index, which this "
+                f"{type(dataset).__name__} lacks."
+            )
+        if not len(dataset):
+            raise DglibError(f"The Dataset {name!r} is empty.")
+        if len(dataset) != len(datasets[name]):
+            raise DglibError(f"The Dataset {name!r} has another length in evaluation.")
+
+
+def _differs(dataset: Any, name: str, other_seed: int) -> bool:
+    """Whether some of the first examples change when they are read again, with a seed moved."""
+    for index in range(min(8, len(dataset))):
+        a, b = (read(dataset, index, 2 * index + shift, name)[0] for shift in (0, other_seed))
+        if not np.array_equal(a, b):
+            return True
+    return False
+
+
+def _scan_one(dataset: Any, name: str, rows: DatasetRows) -> tuple[list[Any], np.ndarray]:
+    """torchvision's `targets` saves reading every example, if it agrees with those that are."""
+    count, repeats = len(dataset), not _differs(dataset, name, 0)
+    digests = np.zeros(count, np.uint64)
+
+    def label(index: int) -> Any:
+        x, y = read(dataset, index, index, name)
+        rows.check(x, name, index)
+        digests[index] = int(digest(x), 16) if repeats else 0
+        if math.prod(np.shape(y)) != 1:
+            raise DglibError(f"The Dataset {name!r} must give one label, not {y!r:.40}.")
+        return y.item() if hasattr(y, "item") else y
+
+    targets = getattr(dataset, "targets", None)
+    if isinstance(targets, Sized) and len(targets) == count:
+        listed = np.asarray(targets).tolist()
+        sample = np.unique(np.linspace(0, count - 1, SAMPLED).astype(int)).tolist()
+        if all(label(index) == listed[index] for index in sample):
+            return listed, digests
+    labels = []
+    with Progress(f"Reading the labels of {name}", "example", count, delay=1) as progress:
+        for index in range(count):
+            labels.append(label(index))
+            progress.advance()
+    return labels, digests
