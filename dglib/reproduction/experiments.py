@@ -73,6 +73,7 @@ def experiments(preset: str) -> dict[str, Experiment]:
         ),
         "pacs": everything,
         "rotated-mnist": Experiment("rotated-mnist", METHODS, 20 if paper else 5, 3),
+        "colored-mnist": Experiment("colored-mnist", ["erm", "irm", "vrex"], 10, 2),
         "amazon": Experiment("amazon", ["erm", "mldg", "metareg", "doml"], 20 if paper else 5, 3),
         "ablations": Experiment("pacs", ["erm", "doml", *ABLATIONS], options=measured),
         "set-sizes": Experiment("domainnet" if paper else "rotated-mnist", SET_SIZES, seeds=3),
