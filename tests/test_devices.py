@@ -84,6 +84,8 @@ def step_on_meta(images, algorithm, **options):
         mock.patch("torch.nn.init.kaiming_uniform_"),  # drawing the weights takes most of the time
         mock.patch("torch.nn.init.kaiming_normal_"),
         mock.patch.object(devices, "seeded"),  # that device has no generator
+        # As on a GPU, the move must keep the parameters that the optimisers hold.
+        mock.patch("torch.__future__._swap_module_params_on_conversion", True),
     ):
         trainer = trainer_for(images, algorithm, torch.device("meta"), image_size=32, **options)
     with (

@@ -50,6 +50,8 @@ def test_one_seed_gives_one_result_and_the_saved_run_gives_it_again(name, data, 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_algorithm_learns(name, data):
     options = {"lr": 0.01} | needs(name) if needs(name) else {}
+    if name == "irm":  # its penalty is least for a network that says nothing, as a new one does
+        options = {"warm_up": 0.8}
     run = dglib.train(data, "d", name, steps=40, progress=False, **options)
     assert run.val_accuracy > 0.7  # chance: 1/3
 
