@@ -60,6 +60,13 @@ def test_random_transforms_repeat_on_any_workers_and_after_a_stop(tmp_path):
         dglib.train(dglib.Domains.from_datasets({k: Made(22) for k in "abc"}), "c", **saving)
 
 
+def test_a_sweeps_workers_can_have_readers_of_their_own(tmp_path):
+    parts = {name: TensorDataset(torch.randn(20, 3), torch.arange(20) % 2) for name in "ab"}
+    data = dglib.Domains.from_datasets(parts, workers=1)
+    study = dglib.sweep(data, ["erm"], out=tmp_path, seeds=1, workers=2, **QUICK)
+    assert study.runs["status"].tolist() == ["ok", "ok"]
+
+
 def test_training_gets_two_noisy_views_and_evaluation_gets_none():
     class Looking(ERM):
         needs_second_view = True

@@ -90,6 +90,13 @@ def test_workers_and_ray_give_identical_records_for_a_class_from_a_notebook(tmp_
     assert one == records(tmp_path / "two") == records(tmp_path / "ray")
 
 
+def test_a_class_from_a_file_runs_on_ray(data, tmp_path, cluster):
+    (tmp_path / "mine.py").write_text("from dglib.algorithms import ERM\nclass Mine(ERM): pass\n")
+    rows, options = ["erm", f"{tmp_path}/mine.py:Mine"], {"targets": "d", "seeds": 1} | QUICK
+    runs = dglib.sweep(data, rows, out=tmp_path / "s", ray=cluster, **options).runs
+    assert set(runs["status"]) == {"ok"} and runs["val"][0] == runs["val"][1]
+
+
 def test_killing_a_sweep_loses_no_finished_run_and_repeats_none(tmp_path):
     program = f"HERE = {str(tmp_path)!r}\n{PROGRAM}"
     killed = subprocess.Popen(

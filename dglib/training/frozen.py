@@ -1,5 +1,6 @@
 """Features of a frozen backbone, computed once and cached."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from dglib.data.examples import Rows
 from dglib.models import Featurizer, resnets, to_device
 from dglib.models.pretrained import timm_featurizer
 from dglib.models.weights import weights_digest
+from dglib.training.devices import threads
 
 
 @dataclass
@@ -42,10 +44,16 @@ class FrozenBackbone:
     def _fastest(self) -> Featurizer:
         return self.featurizer(fused=self.device.type == "cpu")
 
-    @torch.no_grad()
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        parts = torch.tensor(pixels).split(4 if self.device.type == "cpu" else 64)
-        return torch.cat([self._fastest(x.to(self.device)) for x in parts]).cpu().numpy()
+        featurizer, images = torch.no_grad()(self._fastest.__call__), torch.tensor(pixels)
+        if self.device.type != "cpu":
+            return (
+                torch.cat([featurizer(x.to(self.device)) for x in images.split(64)]).cpu().numpy()
+            )
+        # Cores that each take their own images are faster than cores that share every layer.
+        cores = torch.get_num_threads()
+        with threads(1), ThreadPoolExecutor(cores, initializer=torch.init_num_threads) as pool:
+            return torch.cat(list(pool.map(featurizer, images.split(4)))).numpy()
 
     def features(self, pixels: Rows) -> np.ndarray:
         made_from = getattr(pixels, "cache_key", pixels)  # an array is its own key

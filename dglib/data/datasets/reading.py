@@ -1,6 +1,7 @@
 """Reading examples from torch Datasets, so that their random transforms repeat."""
 
 import random
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -92,6 +93,8 @@ class DatasetRows:
         if not self.workers:
             return map(self.batch, requests)
         how: dict[str, Any] = {"num_workers": self.workers, "generator": torch.Generator()}
+        # Named, because in a sweep's worker the default is joblib's, which torch cannot use.
+        how["multiprocessing_context"] = "fork" if sys.platform == "linux" else "spawn"
         return iter(DataLoader(_ByRequest(self), None, sampler=requests, **how))
 
 
