@@ -9,6 +9,7 @@ import sys
 from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
+from importlib import import_module
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,7 @@ def _as_one_wider_layer(featurizer: Any) -> None:
 def _pair(name: str) -> tuple[Any, Any, nn.Module]:
     """Our algorithm, theirs with the same weights, and their featurizer."""
     # DomainBed's Fishr needs BackPACK 1.3, which imports this for layers that Fishr does not use.
-    vars(nn.grad).setdefault("_grad_input_padding", None)
+    import_module("torch.nn.grad").__dict__.setdefault("_grad_input_padding", None)
     from domainbed import algorithms, hparams_registry
 
     (their_settings, our_settings), method = METHODS[name], find(name)

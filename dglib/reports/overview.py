@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 import pandas as pd
 
@@ -47,7 +48,8 @@ def overview(studies: Sequence[Results], selection: str) -> tables.Table:
             values = list(column.get(algorithm, {}).values())
             frames = pd.concat(own.values()) if header is None else own[header]
             runs = frames[(frames["algorithm"] == algorithm) & frames["target"].isna()]
-            line = {"algorithm": algorithm, "target": header, "best": best[header] == algorithm}
+            line: dict[str, Any] = {"algorithm": algorithm, "target": header}
+            line["best"] = best[header] == algorithm
             line |= {"mean": fmean(values) if values else math.nan, "n": len(values)}
             line |= {"se": statistics.standard_error(values), **runs[_COUNTS].sum()}
             lines.append(line)
