@@ -88,4 +88,5 @@ def test_a_run_and_a_report_say_when_a_high_accuracy_is_only_the_common_class(tm
         table = dglib.sweep(data, ["erm"], out=tmp_path / str(futile), seeds=2, **options).table()
         assert ("constant prediction, which averages 96.0%: erm." in str(table)) == futile
         assert ("No better" in str(table)) == futile
-        assert ("no better than a constant" in str(dglib.train(data, "a", **options))) == futile
+        run = dglib.train(data, data.domains[0], **options)
+        assert ("no better than a constant" in str(run)) == futile
