@@ -5,7 +5,7 @@ RELEASE ?= 3b79848
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test browser lint lab notebooks released-notebooks claims benchmarks gpu-check
+.PHONY: demo test browser lint lab notebooks released-notebooks site claims benchmarks gpu-check
 
 demo: .venv/installed
 	mkdir -p runs/demo
@@ -40,6 +40,9 @@ released-notebooks: .venv/installed
 	git archive $(RELEASE) notebooks | tar -x -C runs/released
 	cd runs/released/notebooks && for notebook in *.ipynb; do \
 		papermill --no-progress-bar -p preset smoke $$notebook - > /dev/null || exit 1; done
+
+site: .venv/installed-dev
+	$(BIN)/python tools/build_site.py
 
 claims: .venv/installed
 	$(BIN)/dglib claims --out results --no-run > docs/claims.md

@@ -94,6 +94,7 @@ def drive(notebook: Notebook, args: argparse.Namespace) -> None:
         parts = saved_parts(notebook)
         if args.pictures:
             notebook.photograph(args.pictures / f"{stem}.png")
+            notebook.photograph_dark_and_narrow(args.pictures / f"{stem}-dark.png")
     with stage("after running a cell again"):
         notebook.run_cell(explorers[0].index)
         notebook.run_cell(len(notebook.cells()) - 1)

@@ -17,6 +17,7 @@ READ = """cell => JSON.stringify(
     })"""
 # plotly.js writes what it works out for the axes into the layout that it was given.
 WORKED_OUT = {"range", "autorange", "domain", "type"}
+NOT_COMPARED = {"template", "width", "autosize"}  # a figure takes the width of its cell
 
 
 def _leaves(tree: Any, path: tuple = ()) -> Iterator[tuple[tuple, Any]]:
@@ -35,7 +36,7 @@ def _compared(figure: dict[str, Any]) -> dict[tuple, Any]:
     def counts(path: tuple) -> bool:
         if path[0] == "data":
             return path[2] != "uid"
-        return path[1] != "template" and not ("axis" in path[1] and path[2] in WORKED_OUT)
+        return path[1] not in NOT_COMPARED and not ("axis" in path[1] and path[2] in WORKED_OUT)
 
     parts = {key: figure[key] for key in ("data", "layout")}
     return {path: value for path, value in _leaves(parts) if counts(path)}

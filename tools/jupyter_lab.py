@@ -129,3 +129,19 @@ class Notebook:
             self.page.wait_for_timeout(2000)
         self.page.locator(".jp-Notebook").screenshot(path=file)
         self.page.set_viewport_size(size)
+
+    def photograph_dark_and_narrow(self, file: Path) -> None:
+        size = self.page.viewport_size
+        assert size
+        self._use_theme("Dark")
+        self.page.set_viewport_size({"width": 720, "height": size["height"]})
+        self.photograph(file)
+        self.page.set_viewport_size(size)
+        self._use_theme("Light")
+
+    def _use_theme(self, name: str) -> None:
+        script = """theme => jupyterapp.commands.execute("apputils:change-theme", {theme})"""
+        self._await(script, f"JupyterLab {name}")
+        self.page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {name}']")
+        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
+        self._await("() => jupyterapp.shell.collapseLeft()")

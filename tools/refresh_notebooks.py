@@ -24,7 +24,7 @@ MOST_BYTES = 500_000
 
 def picture(figure: dict) -> str:
     drawn = plotly.io.to_image({key: figure[key] for key in ("data", "layout")}, width=WIDTH)
-    Image.open(io.BytesIO(drawn)).convert("RGB").quantize(255).save(file := io.BytesIO(), "PNG")
+    Image.open(io.BytesIO(drawn)).convert("RGBA").quantize(255).save(file := io.BytesIO(), "PNG")
     return base64.b64encode(file.getvalue()).decode()
 
 

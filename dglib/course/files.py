@@ -27,7 +27,7 @@ def _notebook(path: Path, student: bool) -> bytes:
 def _contents(student: bool) -> Iterator[tuple[Path, bytes]]:
     for path in sorted(ROOT.glob("notebooks/*.ipynb")):
         yield Path(path.name), _notebook(path, student)
-    for path in sorted([*ROOT.glob("docs/*.*"), *ROOT.glob("results/**/*.json*")]):
+    for path in sorted([*ROOT.glob("docs/**/*.*"), *ROOT.glob("results/**/*.json*")]):
         if "runs" not in (relative := path.relative_to(ROOT)).parts:
             yield relative, path.read_bytes()
 

@@ -4,6 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import plotly.graph_objects as go
+
+from dglib.course import shipped
 from dglib.course.files import RESULTS
 from dglib.errors import DglibError, unknown
 from dglib.hparams import Settings, hparam
@@ -26,9 +29,14 @@ class Lab:
         self.notebook, self.seed = notebook, seed
         self.preset = preset if self.live else "laptop"
         self.out = Path(str(out_dir)).expanduser() if self.live else RESULTS
+        self.recorded: set[str] = set()  # the folders whose records have been read
+
+    def mark(self, figure: go.Figure) -> go.Figure:
+        """Say in a figure of this lab's results, wherever it is copied to, if they are recorded."""
+        return figure if self.live else shipped.mark(figure)
 
     def _announce(self, what: str, dataset: str) -> None:
-        download = "mnist" if dataset == "rotated-mnist" else dataset
+        download = "mnist" if dataset.endswith("-mnist") else dataset
         print(
             f"{what}\nTo run it here: dglib download {download} && "
             f"papermill {self.notebook}.ipynb out.ipynb -p live true"
@@ -51,7 +59,8 @@ class Lab:
         if not (folder / records.SWEEP).exists():
             self._announce(f"NOT RUN: there are no records of {name}.", experiment.dataset)
             return None
-        study = Study.open(folder)
+        study = shipped.RecordedStudy.open(folder)
+        self.recorded.add(f"results/laptop/{name}")
         self._announce(
             f"RECORDED, not run now: the {len(study._records):,} runs of results/laptop/{name}.",
             experiment.dataset,
@@ -64,6 +73,7 @@ class Lab:
         if self.live:
             views.record(name, experiments(self.preset)["pacs"].load(), folder, self.preset)
         else:
+            self.recorded.add(f"results/laptop/{name}")
             print(f"RECORDED, not run now: results/laptop/{name}.")
         return views.recorded(folder)
 
@@ -73,6 +83,7 @@ class Lab:
             strict = [str(n) for n in ledger.CLAIMS] if self.preset == "paper" else None
             ledger.reproduce(self.out, self.preset, strict, workers=1, ray=None)
         else:
+            self.recorded.add("results/laptop")
             self._announce("RECORDED, not run now: the verdicts are from results/laptop.", "pacs")
         return ledger.findings(self.out / self.preset)
 
@@ -83,4 +94,4 @@ def _only(study: Study, labels: list[str]) -> Study:
         raise DglibError(f"{unknown('recorded algorithm', strange[0], known)} Or set live=True.")
     about = study.about | {"algorithms": {label: known[label] for label in labels}}
     kept = {key: run for key, run in study._records.items() if key.algorithm in labels}
-    return Study(about, kept, study.folder)
+    return shipped.RecordedStudy(about, kept, study.folder)

@@ -9,6 +9,8 @@ import plotly.graph_objects as go
 import plotly.io
 
 from dglib.course import cell_results
+from dglib.course.lab import Lab
+from dglib.course.shipped import RECORDED
 from dglib.errors import DglibError, unknown
 from dglib.reports.tables import Table
 from dglib.training.presets import PRESETS
@@ -44,5 +46,8 @@ def save_figures(namespace: Mapping[str, Any], title: str) -> None:
     parts = [each for each in shown if isinstance(each, go.Figure | Table)]
     folder = Path(str(namespace["out_dir"])).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "report.html").write_text(page(title, parts), encoding="utf-8")
+    labs = (each for each in namespace.values() if isinstance(each, Lab))
+    recorded = ", ".join(sorted(name for lab in labs for name in lab.recorded))
+    origin = [f"{RECORDED}: the results that come from {recorded}."] if recorded else []
+    (folder / "report.html").write_text(page(title, [*origin, *parts]), encoding="utf-8")
     print(f"Saved {len(parts)} figures and tables in {folder / 'report.html'}")

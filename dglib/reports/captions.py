@@ -11,6 +11,14 @@ from dglib.study.results import Results
 from dglib.study.selection import CAPTIONS
 
 _NOT_SETTINGS = "measure_discrepancy", "metric"  # they say what is measured
+_ABOUT_THE_TESTS = [
+    "Gain over ERM is how much better the average is than ERM's on the same seeds. The true gain "
+    "is likely to lie in the brackets, which are its 95% interval.",
+    "Holm p is the chance that luck alone gives a difference this clear, in either direction, "
+    "after allowing for the number of rows. Below 0.05 counts as a real difference.",
+    "Mann-Whitney p is the DOML paper's test of a gain. It uses only the order of the results, "
+    "and makes no allowance for the number of rows.",
+]
 
 
 def _model(settings: dict[str, Any]) -> str:
@@ -62,18 +70,20 @@ def _no_better_than_constant(study: Results, frame: pd.DataFrame) -> list[str]:
 
 def notes(study: Results, frame: pd.DataFrame, imported: bool) -> list[str]:
     notes = _no_better_than_constant(study, frame)
-    notes.append("Cells are mean ± standard error (n repetitions). One repetition has no error.")
+    notes.append(
+        "Each named column is a target: the domain that was left out of training. A cell is the "
+        "mean ± standard error over n repetitions, each with its own seed."
+    )
     if imported:
         notes.append("As in DomainBed's tables, the variance behind ± divides by n, not n - 1.")
     if frame["gain"].notna().any():
-        notes.append(
-            "Gain is the average's difference from ERM, paired by repetition, with its 95% "
-            "interval. Holm p is two-sided and corrected over the rows. Mann-Whitney p is "
-            "one-sided and uncorrected."
-        )
+        notes += _ABOUT_THE_TESTS
         if not study._scale.higher_is_better:
             notes.append(f"A lower {study._scale.words} is better, so a gain is a fall.")
-    notes.append("Cost is the median run's seconds, and its millions of featurizer passes.")
+    notes.append(
+        "Cost is the median run's seconds, and the millions of examples that it passed through "
+        "the network."
+    )
     if any(settings.get("ensemble") for settings in study.about["algorithms"].values()):
         notes.append(
             "An ensemble averages the logits of a repetition's trials, and costs them all."

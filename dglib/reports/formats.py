@@ -28,6 +28,13 @@ class Contents:
     caption: str
     notes: list[str]
     scale: Scale = ACCURACY
+    findings: Sequence[str] = ()  # the sentences that open it
+    _gains: pd.DataFrame | None = None  # over ERM, if the table has no columns for them
+
+    @property
+    def gains(self) -> pd.DataFrame:
+        """The rows that are compared with ERM."""
+        return (self.frame if self._gains is None else self._gains).dropna(subset="gain")
 
 
 class Best(str):
@@ -97,8 +104,9 @@ def _markdown(tables: Sequence[Contents]) -> str:
         escaped = [[*map(markdown_text, row[:plain]), *row[plain:]] for row in grid]
         grid = _bold(grid, escaped, "**%s**")
         notes = "\n".join(f"- {markdown_text(note)}" for note in table.notes)
-        parts += [markdown_text(table.caption), markdown_grid(grid), notes]
-    return "\n\n".join(parts) + "\n"
+        findings = markdown_text(" ".join(table.findings))
+        parts += [findings, markdown_text(table.caption), markdown_grid(grid), notes]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _csv(tables: Sequence[Contents]) -> str:
@@ -132,6 +140,7 @@ def _latex(tables: Sequence[Contents]) -> str:
         escaped = [[cell.translate(escapes) for cell in row] for row in grid]
         header, *rows = (" & ".join(row) + r" \\" for row in _bold(grid, escaped, r"\textbf{%s}"))
         lines += [
+            *(f"% {' '.join(sentence.splitlines())}" for sentence in table.findings),
             r"\begin{table}",
             rf"\caption{{{' '.join([table.caption, *table.notes]).translate(escapes)}}}",
             r"\resizebox{\linewidth}{!}{",
@@ -152,10 +161,13 @@ def html_table(table: Contents) -> str:
 
     body = "\n".join(line(row, "td") for row in rows)
     notes = "".join(f"<li>{html.escape(note)}</li>" for note in table.notes)
+    findings = html.escape(" ".join(table.findings))
+    opening = f"<p><strong>{findings}</strong></p>" if findings else ""
     return (  # the classes keep MathJax away from a $ in a name
-        f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(table.caption)}</p>\n'
-        '<style>table.dglib td { white-space: nowrap }</style><table class="dglib">'
-        f"<thead>{line(header, 'th')}</thead>\n<tbody>{body}</tbody></table>\n"
+        f'<div class="tex2jax_ignore mathjax_ignore">{opening}<p>{html.escape(table.caption)}</p>\n'
+        "<style>table.dglib td { white-space: nowrap }</style>"
+        f'<div class="dglib-wide" style="overflow-x: auto"><table class="dglib">'
+        f"<thead>{line(header, 'th')}</thead>\n<tbody>{body}</tbody></table></div>\n"
         f"<small><ul>{notes}</ul></small></div>"
     )
 

@@ -8,13 +8,12 @@ from typing import Any
 import pandas as pd
 
 from dglib.errors import DglibError
-from dglib.reports import captions, formats, tables
+from dglib.reports import captions, findings, formats, tables
 from dglib.study import statistics
 from dglib.study.results import Results
 from dglib.study.selection import CAPTIONS
 
 Column = dict[str, tables.BySeed]  # by algorithm
-_COUNTS = ["missing_runs", "nan_runs", "failed_runs"]
 NOTES = [
     "Cells are mean ± standard error (n repetitions) of the average over a data set's targets.",
     "A value is bold only if it is ahead of every other in its column, by a paired t test over "
@@ -51,13 +50,19 @@ def overview(studies: Sequence[Results], selection: str) -> tables.Table:
             line: dict[str, Any] = {"algorithm": algorithm, "target": header}
             line["best"] = best[header] == algorithm
             line |= {"mean": fmean(values) if values else math.nan, "n": len(values)}
-            line |= {"se": statistics.standard_error(values), **runs[_COUNTS].sum()}
+            line |= {"se": statistics.standard_error(values), **runs[findings.GAPS].sum()}
             lines.append(line)
     frame = pd.DataFrame(lines).reindex(columns=[*formats.COLUMNS[:8], "best"])
     trained = (f"{n}: {captions.what_was_trained(s)}." for n, s in zip(names, studies, strict=True))
     notes = [*NOTES, "The average is over the repetitions that every data set has.", *trained]
     caption = f"Measured target {scale.label} by data set, {CAPTIONS[selection]}."
-    return tables.Table(frame, caption, notes, scale)
+    against = tables.against_erm(columns[None], scale.sign)
+    means = [line | against.get(line["algorithm"], {}) for line in lines if line["target"] is None]
+    overall = pd.DataFrame(means).reindex(columns=formats.COLUMNS)
+    opening = findings.opening(overall, columns[None], scale, selection)
+    if any(study.about.get("preset") == "smoke" for study in studies):
+        opening = findings.SMOKE
+    return tables.Table(frame, caption, notes, scale, opening, overall)
 
 
 def _column_names(studies: Sequence[Results]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from dglib.errors import DglibError
-from dglib.reports import captions, formats
+from dglib.reports import captions, findings, formats
 from dglib.study import statistics
 from dglib.study.grids import planned, with_one_more
 from dglib.study.records import Key
@@ -116,13 +116,17 @@ def tabulate(study: Results, selection: str) -> Table:
             }
             rows.append({"algorithm": algorithm, "target": domain} | summary | _runs(study, keys))
     means = {algorithm: averages(row) for algorithm, row in values.items()}
-    against = _against_erm(means, study._scale.sign)
+    against = against_erm(means, study._scale.sign)
     rows = [
         row | against.get(row["algorithm"], {}) if row["target"] is None else row for row in rows
     ]
     frame = pd.DataFrame(rows).reindex(columns=formats.COLUMNS)
     words = captions.caption(study, selection), captions.notes(study, frame, imported)
-    return Table(frame, *words, study._scale)
+    is_smoke = study.about.get("preset") == "smoke"
+    opening = (
+        findings.SMOKE if is_smoke else findings.opening(frame, means, study._scale, selection)
+    )
+    return Table(frame, *words, study._scale, opening)
 
 
 def _needed(study: Results, selection: str) -> dict[tuple[str, str], set[Key]]:
@@ -156,7 +160,7 @@ def _runs(study: Results, keys: set[Key]) -> dict[str, Any]:
     return summary
 
 
-def _against_erm(means: dict[str, BySeed], sign: int) -> dict[str, dict[str, float]]:
+def against_erm(means: dict[str, BySeed], sign: int) -> dict[str, dict[str, float]]:
     """A gain is positive when it is better, whichever way the metric points."""
     means = {name: {seed: sign * v for seed, v in row.items()} for name, row in means.items()}
     erm = next((by_seed for name, by_seed in means.items() if name.lower() == "erm"), None)

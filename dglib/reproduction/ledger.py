@@ -1,5 +1,6 @@
 """Run the claims' experiments, and find what their records say of each claim."""
 
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from statistics import fmean
@@ -77,17 +78,19 @@ def _choices(preset: str) -> dict[str, list[str]]:
     return choices
 
 
-def findings(folder: Path) -> dict[int, Finding]:
+def findings(folder: Path, numbers: Iterable[int] = CLAIMS) -> dict[int, Finding]:
     """What the experiments in `folder` say of each claim. A confirmation has the last word."""
     whole = cache(whole_study)
 
     def finding(claim: Claim) -> Finding:
         if not claim.comparisons:
             return _check_hull(folder)
+        if confirmed := _confirmed(claim, folder):
+            return confirmed
         searches = {name: study for name in claim.experiments if (study := whole(folder / name))}
-        return _confirmed(claim, folder) or _from_searches(claim, searches)
+        return _from_searches(claim, searches)
 
-    return {n: finding(claim) for n, claim in CLAIMS.items()}
+    return {n: finding(CLAIMS[n]) for n in numbers}
 
 
 def whole_study(folder: Path) -> Study | None:

@@ -67,11 +67,13 @@ async function render({ model, el }) {
   const Plotly = await plotly(model.widget_manager.rendermime);
   const carrier = await carrierOf(model);
   const plot = el.appendChild(document.createElement("div"));
-  let drawn;
+  let drawn, width;
   const draw = async () => {
-    if (drawn === carrier.get("value")) return;
-    drawn = carrier.get("value");
-    await Plotly.react(plot, JSON.parse(drawn).data[PLOTLY]);
+    const room = el.clientWidth || width; // a cell that is out of view has no width
+    if (drawn === carrier.get("value") && width === room) return;
+    [drawn, width] = [carrier.get("value"), room];
+    const { data, layout } = JSON.parse(drawn).data[PLOTLY];
+    await Plotly.react(plot, data, { ...layout, width });
     plot.classList.add("dglib-drawn");
   };
   // One drawing at a time, each of the newest figure, so a dragged slider builds up no backlog.
@@ -81,8 +83,11 @@ async function render({ model, el }) {
     queue = queue.then(readMessages).then(draw).catch(console.error);
   };
   carrier.on("change:value", drawNext);
+  const resizing = new ResizeObserver(drawNext);
+  resizing.observe(el);
   drawNext();
   return () => {
+    resizing.disconnect();
     carrier.off("change:value", drawNext);
     queue.then(() => Plotly.purge(plot));
   };

@@ -1,6 +1,7 @@
-"""Figures of the rotated digits."""
+"""Figures of the rotated and the coloured digits."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
@@ -9,13 +10,32 @@ from dglib.data.benchmarks.digits import deal, embedded_digits, rotate
 from dglib.data.domains import Domains
 from dglib.training.run import Run
 from dglib.viz import plots
-from dglib.viz.style import TARGET
+from dglib.viz.style import METHODS, TARGET
 
 ANGLES = range(-30, 121, 5)
 
 
 def _one_of_each(images: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return images[np.unique(labels, return_index=True)[1]]
+
+
+def _one_run(seed: int | None) -> str:
+    """A table beside the figure has the mean of several, which is another number."""
+    return "for one seed alone" if seed is None else f"for seed {seed} alone"
+
+
+def coloured_figure(domains: Mapping[str, tuple[Any, Any, Any]]) -> go.Figure:
+    """Each domain is its images, whether each is blue, and their labels."""
+    rows = []
+    for images, is_blue, labels in domains.values():
+        signed = np.where(np.asarray(is_blue), 1.0, -1.0)[:, None, None] * images
+        low, high = (signed[np.asarray(labels) == label][:8] for label in (0, 1))
+        rows.append([*low, np.zeros_like(low[0]), *high])
+    figure = plots.picture("Label 0 on the left, and label 1 on the right", np.block(rows))
+    shades = [[0, METHODS["metareg"]], [0.5, "rgba(128, 128, 128, 0.08)"], [1, "#2B7BD6"]]
+    figure.update_traces(colorscale=shades, zmid=0)
+    ticks = {"tickvals": [28 * i + 14 for i in range(len(rows))], "ticktext": list(domains)}
+    return figure.update_yaxes(visible=True, showgrid=False, **ticks)
 
 
 def domains_figure(data: Domains, targets: Sequence[str]) -> go.Figure:
@@ -46,10 +66,10 @@ class UnseenDigits:
             k: 100 * float((run.predict(turned) == self.labels).mean()) for k, run in runs.items()
         }
 
-    def figure(self, runs: Mapping[str, Run]) -> go.Figure:
+    def figure(self, runs: Mapping[str, Run], seed: int | None = None) -> go.Figure:
         found = [self.accuracies(runs, angle) for angle in ANGLES]
         return plots.lines(
-            "Accuracy on unseen digits, at every angle (one seed)",
+            f"Accuracy on unseen digits at every angle, {_one_run(seed)}",
             ANGLES,
             {name: [each[name] for each in found] for name in runs},
             "rotation (degrees)",
@@ -58,9 +78,10 @@ class UnseenDigits:
             yrange=(0, 100),
         )
 
-    def at(self, runs: Mapping[str, Run], angle: float) -> go.Figure:
+    def at(self, runs: Mapping[str, Run], angle: float, seed: int | None = None) -> go.Figure:
         """Some of the digits at one angle, beside each run's accuracy on all of them."""
         shown = rotate(_one_of_each(self.images, self.labels)[[2, 3, 4, 7]], angle)
         picture = plots.picture("four of them", np.hstack(list(shown)))
         scores = plots.bars("all of them", self.accuracies(runs, angle), "accuracy (%)", 100, 1)
-        return plots.beside(f"The unseen digits at {angle}°", picture, scores, gap=0.15, height=280)
+        title = f"The unseen digits at {angle}°, {_one_run(seed)}"
+        return plots.beside(title, picture, scores, gap=0.15, height=280)

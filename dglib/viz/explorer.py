@@ -7,7 +7,6 @@ import ipywidgets
 import plotly.graph_objects as go
 
 from dglib.viz.canvas import Canvas
-from dglib.viz.style import WIDTH
 
 
 def slider(values: Iterable[Any], start: Any) -> ipywidgets.Widget:
@@ -45,9 +44,7 @@ class Explorer(ipywidgets.VBox):
         return []
 
     def _figure(self, *first: Any) -> go.Figure:
-        drawn = self.draw(*first, **{name: each.value for name, each in self.controls.items()})
-        drawn.layout.width = WIDTH  # a widget does not fill its cell, as a plain figure does
-        return drawn
+        return self.draw(*first, **{name: each.value for name, each in self.controls.items()})
 
     def redraw(self) -> None:
         self.drawn = self._figure()

@@ -7,9 +7,12 @@ import numpy as np
 import plotly.graph_objects as go
 from numpy.typing import ArrayLike
 
-from dglib.viz.style import SYMBOLS, TARGET, colour, figure, legend, text
+from dglib.viz.style import INK, SYMBOLS, TARGET, colour, figure, legend, text
 
 Trace = dict[str, Any]
+FAINT_TO_BLUE = [[0, "rgba(128, 128, 128, 0.08)"], [1, "#2B7BD6"]]
+GREY_TO_BLUE = [[0, "#C4C9CF"], [1, "#0B559F"]]
+RED_TO_BLUE = [[0, "#B2381B"], [0.5, "#C4C9CF"], [1, "#0B559F"]]
 
 
 def listed(values: ArrayLike) -> list[Any]:
@@ -44,14 +47,16 @@ def lines(
         curve = {"x": xs, "y": listed(rows.mean(0)), "name": text(name), "mode": mode}
         traces.append(curve | {"line": {"color": shade}, "showlegend": True})
     for place, (name, at) in enumerate((marks or {}).items()):
-        shade = TARGET if name == "target" else "black"
+        shade = TARGET if name == "target" else INK
         marker = {"symbol": ["triangle-up", "square"][place % 2], "size": 12, "color": shade}
         spots = {"x": listed(at), "y": [0.03] * np.size(at), "yaxis": "y2", "mode": "markers"}
         traces.append(spots | {"name": text(name), "marker": marker, "showlegend": True})
-    scale = {
+    scale: dict[str, Trace] = {
         axis: {"type": "log", "dtick": "D2", "tickformat": "~g"} if axis in log else {}
         for axis in "xy"
     }
+    if "x" in log and max(xs) > 1000 * min(xs):  # only the powers of ten have room
+        scale["x"] |= {"dtick": 1, "tickformat": ",~f"}
     axes = {"title": xlabel} | scale["x"], {"title": ylabel, "range": yrange} | scale["y"]
     strip: Trace = (
         {"yaxis2": {"overlaying": "y", "range": [0, 1], "visible": False}} if marks else {}
@@ -118,7 +123,7 @@ def plane(
     return figure(title, [*traces, *extra], *axes, height=440)
 
 
-def path(name: str, points: ArrayLike, shade: str = "black", dash: str = "solid") -> Trace:
+def path(name: str, points: ArrayLike, shade: str = INK, dash: str = "solid") -> Trace:
     """A line through points (n, 2), for the `extra` of `plane`."""
     x, y = listed(np.asarray(points).T)
     line = {"color": shade, "dash": dash, "width": 2}
@@ -131,8 +136,8 @@ def arrow(name: str, start: ArrayLike, end: ArrayLike, shade: str) -> Trace:
 
 
 def picture(title: str, pixels: ArrayLike, scale: str = "") -> go.Figure:
-    """Larger values are darker. `scale` is the title of a colour bar."""
-    trace: Trace = {"type": "heatmap", "z": listed(pixels), "colorscale": "gray_r"}
+    """Larger values are bluer. `scale` is the title of a colour bar."""
+    trace: Trace = {"type": "heatmap", "z": listed(pixels), "colorscale": FAINT_TO_BLUE}
     trace |= {"showscale": bool(scale), "colorbar": {"title": scale, "thickness": 12}}
     xaxis = {"visible": False, "constrain": "domain"}
     yaxis = xaxis | {"autorange": "reversed", "scaleanchor": "x"}
@@ -146,7 +151,8 @@ def grid(
     """A table of whole numbers, shaded by size. `labels` name the columns and the rows."""
     trace = {"type": "heatmap", "z": listed(cells), "texttemplate": "%{z:.0f}", "showscale": False}
     trace |= {"x": list(map(text, columns)), "y": list(map(text, rows))}
-    trace |= {"colorscale": "RdBu", "zmid": 0} if np.min(cells) < 0 else {"colorscale": "Blues"}
+    is_signed = np.min(cells) < 0
+    trace |= {"colorscale": RED_TO_BLUE, "zmid": 0} if is_signed else {"colorscale": GREY_TO_BLUE}
     xaxis, yaxis = (
         {"title": {"text": name, "standoff": 12}, "type": "category"} for name in labels
     )
@@ -190,6 +196,7 @@ def animation(frames: Mapping[str, go.Figure]) -> go.Figure:
     play = {"label": "Play", "method": "animate", "args": [None, pace]}
     return still.update_layout(
         height=still.layout.height + 80,
+        legend={"orientation": "v", "yref": "paper", "x": 1.02, "y": 1, "yanchor": "top"},
         updatemenus=[{"type": "buttons", "buttons": [play], "x": 0.06, "y": -0.25}],
         sliders=[{"steps": steps, "active": len(steps) - 1, "x": 0.1, "len": 0.9, "y": -0.12}],
     )

@@ -40,22 +40,26 @@ def in_words(table: Table) -> str:
     return f"Of {len(rows)} rivals, these differ from ERM after correction: {names or 'none'}."
 
 
-def accuracy_figure(table: Table) -> go.Figure:
-    """A panel per target, with each algorithm's mean and standard error."""
-    titles = {name: f"target {text(name)}" for name in table.frame["target"].dropna()}
+def target_figures(table: Table, before_name: str = "") -> list[go.Figure]:
+    """One for each target, with each algorithm's mean and standard error."""
+    titles = {name: before_name + text(name) for name in table.frame["target"].dropna()}
     titles |= {None: AVERAGE} if len(titles) > 1 else {}  # one target is its own average
-    label, words = text(table.scale.label), text(table.scale.words)
-    panels = [plots.intervals(t, column(table.frame, d), label) for d, t in titles.items()]
+    label = text(table.scale.label)
+    return [plots.intervals(t, column(table.frame, d), label) for d, t in titles.items()]
+
+
+def accuracy_figure(table: Table) -> go.Figure:
+    panels, words = target_figures(table, "target "), text(table.scale.words)
     title = f"{words[0].upper()}{words[1:]} on the unseen domain: mean ± standard error over seeds"
     return plots.beside(title, *panels, gap=0.15 / len(panels), same_rows=True)
 
 
 def gain_figure(table: Table) -> go.Figure:
-    rows = table.frame.dropna(subset="gain").itertuples()
+    rows = table.gains.itertuples()
     gains = {row.algorithm: (row.gain, row.gain_high - row.gain) for row in rows}
     unit = "points of " if table.scale.percent else ""
     side = "above" if table.scale.higher_is_better else "below"
-    label = f"{unit}average {text(table.scale.words)} {side} ERM"
+    label = f"{unit}{text(table.scale.words)} {side} ERM"
     return plots.intervals("Gain over ERM, with its 95% interval", gains, label, zero=True)
 
 

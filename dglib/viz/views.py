@@ -18,7 +18,7 @@ from dglib.reproduction.claims import CLAIMS, Comparison
 from dglib.reproduction.ledger import Finding
 from dglib.reproduction.views import NAMED
 from dglib.viz import plots
-from dglib.viz.style import CYCLE, TARGET, figure
+from dglib.viz.style import CYCLE, INK, TARGET, figure
 
 TILE = 112
 
@@ -45,7 +45,9 @@ def _comparison_name(comparison: Comparison) -> str:
     where = f" at {comparison.domain}°" if comparison.domain else ""
     if comparison.experiment.endswith("amazon"):
         where += " on Amazon"
-    return f"{a} − {b}{where} (needs {'over 0' if under is None else f'under {under}'})"
+    needs = "" if under is None else f" (needs under {under})"
+    between = "\n" if len(a + b + where + needs) > 30 else " "
+    return f"{a}{between}− {b}{where}{needs}"
 
 
 def claim_figure(number: int, finding: Finding) -> go.Figure:
@@ -55,8 +57,15 @@ def claim_figure(number: int, finding: Finding) -> go.Figure:
     rows = {n: (i.mean, i.high - i.mean) for n, i in zip(names, finding.intervals, strict=False)}
     in_points = claim.comparisons and claim.comparisons[0].quantity == "accuracy"
     label = f"difference in {'accuracy (points)' if in_points else 'discrepancy'}, 95% interval"
-    title = f"Claim {number}: {finding.verdict}<br><sub>{claim.statement}</sub>"
-    return plots.intervals(title, rows or {"no runs": (np.nan, np.nan)}, label, zero=True)
+    title = f'Claim {number} is {finding.verdict}: "{claim.statement}"'
+    drawn = plots.intervals(title, rows or {"no runs": (np.nan, np.nan)}, label, zero=True)
+    if finding.confirmed:
+        pairs = zip(claim.comparisons, drawn.data[0].y, strict=True)
+        gains = {name: c.matters for c, name in pairs if c.under is None}
+        marker = {"symbol": "diamond-open", "size": 10, "color": INK}
+        spots = {"x": [*gains.values()], "y": [*gains], "mode": "markers", "marker": marker}
+        drawn.add_trace(spots | {"name": "the gain that the claim asks for", "showlegend": True})
+    return drawn.update_layout(height=drawn.layout.height + 30 + 8 * len(rows))
 
 
 def confusion_figure(view: dict[str, Any], target: str) -> go.Figure:

@@ -1,0 +1,33 @@
+# Publishes the site on GitHub Pages, once Pages is set to build from GitHub Actions.
+# Unverified: it has never run on GitHub. Its one step of ours, `make site`, is part of CI.
+name: site
+
+on:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+  pages: write
+  id-token: write
+
+concurrency:
+  group: pages
+
+jobs:
+  publish:
+    runs-on: ubuntu-latest
+    environment:
+      name: github-pages
+      url: ${{ steps.deploy.outputs.page_url }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: make site
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: runs/site/html
+      - id: deploy
+        uses: actions/deploy-pages@v4

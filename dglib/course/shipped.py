@@ -1,0 +1,47 @@
+"""The records that come with the course, marked as such wherever a notebook shows them."""
+
+from dataclasses import replace
+
+import plotly.graph_objects as go
+
+from dglib.course.files import RESULTS
+from dglib.reports.tables import Table
+from dglib.reproduction import ledger, page
+from dglib.study import records
+from dglib.sweeps import Study
+from dglib.viz import views
+
+RECORDED = "Recorded, not run now"
+
+
+class RecordedStudy(Study):
+    def table(self, selection: str = "training-domain") -> Table:
+        table = super().table(selection)
+        return replace(table, caption=f"{RECORDED}. {table.caption}")
+
+
+def mark(figure: go.Figure) -> go.Figure:
+    corner = {"x": 1, "y": 1, "xref": "paper", "yref": "paper", "xanchor": "right"}
+    style = {"yanchor": "bottom", "yshift": 18, "showarrow": False, "font": {"size": 11}}
+    figure.layout.annotations += ({"text": f"<i>{RECORDED}</i>"} | corner | style,)
+    return figure
+
+
+def claim_figure(number: int) -> go.Figure:
+    """A claim's verdict at `laptop` scale, with each of its comparisons."""
+    return mark(views.claim_figure(number, ledger.findings(RESULTS / "laptop", [number])[number]))
+
+
+def verdicts() -> str:
+    """All the claims, by their verdict, as Markdown."""
+    sentences = page.opening(ledger.findings(RESULTS / "laptop"), "laptop").splitlines()
+    return f"{RECORDED}. " + "\n- ".join(sentences)
+
+
+def desktop_table(name: str) -> Table | None:
+    """An experiment's table at the `desktop` preset, as far as it has been run."""
+    folder = RESULTS / "desktop" / name
+    if (folder / records.SWEEP).exists():
+        return RecordedStudy.open(folder).table()
+    print(f"NOT RUN: there are no records of {name} at the desktop preset.")
+    return None
