@@ -9,44 +9,12 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from wrong_answers import WRONG
 
 from dglib.course.files import SOLUTION, copy_course
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(path.name for path in ROOT.glob("notebooks/*.ipynb"))
-
-# What a reader who has half understood might return.
-WRONG = {
-    "erm_objective": "np.mean(np.concatenate(losses))",
-    "has_conditional_shift": "not np.allclose(p, q)",
-    "discrepancy_of": "np.subtract(target_errors, source_errors).max()",
-    "critic_loss": "torch.nn.functional.cross_entropy(logits, y)",
-    "count_episodes": "n * sum(math.comb(n, size) for size in sizes)",
-    "outer_gradient": "theta - alpha * h * theta - 1",
-    "penalty": "(phi * theta).sum()",
-    "phi_gradient": "-alpha * slope",
-    "objectives": "np.mean([d[i][j] for i in sources for j in sources]), "
-    "np.mean([d[i][target] for i in sources])",
-    "outer_update": "psi - rate * beta * outer_slope(psi)",
-    "sources_needed": "next(n for n in range(1, 99) if n * 2 ** (n - 1) >= 8 / epsilon)",
-    "hull_distance": "min(abs(target - source) for source in sources)",
-    "honest_report": "max(accuracy for _, accuracy in trials)",
-    "least_p": "2 / math.comb(2 * n, n)",
-    "benchmark_average": "100 * np.divide(*np.sum(results, axis=0))",
-    "recalls": "np.diag(confusion) / confusion.sum(axis=0)",
-    "outer_loop_gain": "accuracy['disc', 'disc'] - accuracy['task', 'task']",
-    "chance_of_same_domain": "1 / len(sizes)",
-    "equal_steps": "steps * (k + 2)",
-    "epochs": "[steps * batch / sum(sizes) for size in sizes]",
-    "bag": "np.log1p([review.count(word) for word in vocabulary])",
-    "travels": "np.abs(leaning.sum(0)) > 0",
-    "judge": "'supported' if all(low > 0 for low, _ in intervals) else 'contradicted'",
-    "worst_source": "losses.max()",
-    "standardise": "(np.array(target) - np.mean(target)) / np.std(target)",
-    "leaks": "sorted({h for _, h in files if [g for _, g in files].count(h) > 1})",
-    "swad_start": "np.argmin(losses)",
-    "ensemble_class": "np.bincount(np.argmax(logits, axis=1)).argmax()",
-}
 
 
 @pytest.fixture(scope="module")
@@ -68,22 +36,37 @@ def verdict(cell, set_up):
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS[1:])
-def test_each_check_passes_the_solution_and_fails_the_blank_and_a_wrong_answer(name, student):
+def test_each_check_passes_the_solution_and_fails_the_blank_and_wrong_answers(name, student):
     master = code(ROOT / "notebooks" / name)
     pairs = [(a, b) for a, b in zip(master, code(student / name), strict=True) if "check(" in a]
     assert len(pairs) in (2, 3)
     for solved, blank in pairs:
         assert verdict(solved, master[1]).passed
         unsolved = verdict(blank, master[1])
-        assert not unsolved.passed and "not written yet.\nHint: " in unsolved.message
-        answer = WRONG[re.match(r"def (\w+)", solved)[1]]
-        wrong = verdict(SOLUTION.sub(rf"\1return {answer}", solved), master[1])
-        assert not wrong.passed and ") gives " in wrong.message
+        assert not unsolved.passed and unsolved.message.endswith("not written yet.")
+        answers = WRONG[re.match(r"def (\w+)", solved)[1]]
+        assert len(answers) >= 3
+        for answer in answers:
+            wrong = verdict(SOLUTION.sub(rf"\1return {answer}", solved), master[1])
+            assert not wrong.passed and ") gives " in wrong.message, answer
+            assert "\nHint: " in wrong.message
 
 
 def test_the_students_copy_has_no_solution_and_no_verdict(student):
     texts = [(student / name).read_text("utf-8") for name in NOTEBOOKS]
-    assert len(texts) == 15 and not any("SOLUTION" in text or "✓" in text for text in texts)
+    assert len(texts) == 16 and not any("SOLUTION" in text or "✓" in text for text in texts)
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_each_prediction_is_followed_by_a_folded_answer_in_the_students_copy(name, student):
+    cells = nbformat.read(student / name, 4).cells
+    text = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    marks = re.findall(r"\*\*Predict:\*\*|<details>|</details>", text)
+    assert marks and marks == ["**Predict:**", "<details>", "</details>"] * (len(marks) // 3)
+    for cell in cells:  # the tag folds an output on the site, and the other does in JupyterLab
+        is_folded = cell.metadata.get("jupyter", {}).get("outputs_hidden", False)
+        assert is_folded == ("hide-output" in cell.metadata.get("tags", []))
+    assert re.search(r"## Read on\n\n- \[.*\]\(https://", text)
 
 
 def test_links_lead_to_files_in_the_checkout_and_in_a_copy(student):

@@ -8,10 +8,11 @@ import nbformat
 import pandas as pd
 import papermill
 import pytest
-from helpers import patients
+from helpers import patients, write_images
 
 import dglib
 from dglib.course.lab import Lab
+from dglib.data.benchmarks import domainnet, pacs
 from dglib.viz.digits import UnseenDigits
 
 TESTS = Path(__file__).parent
@@ -19,9 +20,25 @@ NOTEBOOKS = {path.name[:2]: path for path in sorted(TESTS.parent.glob("notebooks
 PARAMETERS = {"00": {"target": 30, "algorithms": "erm,coral"}, "11": {"algorithms": "ERM,doml"}}
 
 
-def execute(number, folder, **parameters):
+TINY_PAPER = """
+from dataclasses import replace
+from dglib.course import lab
+from dglib.reproduction.experiments import experiments
+from dglib.training.presets import PRESETS
+
+PRESETS["paper"]["all"] |= {"steps": 1, "eval_every": 1, "batch_size": 2}
+PRESETS["paper"]["images"] |= {"backbone": "test_resnet", "pretrained": False, "image_size": 32}
+lab.experiments = lambda p: {n: replace(e, trials=1, seeds=2) for n, e in experiments(p).items()}
+"""
+
+
+def execute(number, folder, first="", edits=None, **parameters):
     """Runs a notebook, moves all its controls, and returns what it printed."""
     notebook = nbformat.read(NOTEBOOKS[number], 4)
+    for old, new in (edits or {}).items():
+        (cell,) = (c for c in notebook.cells if c.cell_type == "code" and old in c.source)
+        cell.source = cell.source.replace(old, new)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(first))
     probe = (TESTS / "move_controls.py").read_text("utf-8")
     notebook.cells.append(nbformat.v4.new_code_cell(probe))
     done = papermill.execute_notebook(notebook, None, parameters, cwd=folder, progress_bar=False)
@@ -39,6 +56,8 @@ def test_it_runs_anywhere_with_no_data_and_its_controls_work(number, tmp_path, m
     assert re.search(r"Moved [1-9]\d* controls", printed) and "LIVE" not in printed
     script, body = (tmp_path / "out/report.html").read_text("utf-8").split("</script>", 1)
     assert len(script) > 10**6 and body.count("Plotly.newPlot") >= 2 and "src=" not in body
+    if "RECORDED" in printed:
+        assert "<p>Recorded, not run now: " in body and body.count("Recorded, not run now") > 1
     if number == "00":
         table = (tmp_path / "out/table.md").read_text("utf-8")
         assert re.search(r"\| 30 .*\| coral .*\(n=3\)", table, re.S)
@@ -79,6 +98,37 @@ def test_a_live_notebook_trains_and_resumes(real_data, tmp_path):
     assert kept == others and again.split('"seconds"')[0] == first.split('"seconds"')[0]
 
 
+@pytest.mark.parametrize("number, name", [("08", "pacs"), ("10", "domainnet")])
+def test_the_paper_preset_runs_on_a_tiny_generated_tree(number, name, tmp_path, monkeypatch):
+    """The notebook's own cells, after one that shrinks the preset and the searches."""
+    domains = {"pacs": pacs.DOMAINS, "domainnet": domainnet.DOMAINS}[name]
+    root = write_images(tmp_path / "data" / name, domains, n=6, size=8)
+    for domain in domains:  # DomainNet is read from its lists
+        lines = [
+            f"{domain}/{c}/{i}.png {int(c == 'dog')}\n" for i in range(6) for c in ("cat", "dog")
+        ]
+        (root / f"{domain}_train.txt").write_text("".join(lines[:8]))
+        (root / f"{domain}_test.txt").write_text("".join(lines[8:]))
+    monkeypatch.setenv("DGLIB_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    asked = {"preset": "paper", "target": "sketch", "algorithms": "erm,doml", "out_dir": "out"}
+    printed = execute(number, tmp_path, first=TINY_PAPER, **asked)
+    study = dglib.Study.open(tmp_path / "out/paper" / name)
+    assert "LIVE" in printed and set(study.runs["status"]) == {"ok"}
+    assert {"erm", "doml"} < set(study.runs["algorithm"])  # the third is ERM at equal compute
+    assert not study.about["algorithms"]["doml"]["freeze"]
+
+
+@pytest.mark.parametrize("when", ["True", "self.hp.weight > 0"])
+def test_notebook_12_takes_a_method_with_another_name_that_diverges(when, tmp_path):
+    loss = f"self.descend(risks.mean() * (torch.nan if {when} else 1) + "
+    edits = {"class EvenRisk": "class Mine", "= EvenRisk": "= Mine"}
+    edits["self.descend(risks.mean() + "] = loss
+    printed = execute("12", tmp_path, edits=edits, preset="smoke", out_dir="out")
+    assert "inconclusive: Mine beats erm" in printed and "only 0 of the 3 seeds" in printed
+    assert ("Mine diverged" in printed) == (when == "True")
+
+
 def test_papermills_text_false_is_false_and_records_hold_only_what_was_run(tmp_path):
     lab = Lab("08_pacs", "laptop", "false", 0, tmp_path)
     assert set(lab.study("pacs", "erm, DOML").runs["algorithm"]) == {"erm", "doml"}
@@ -107,20 +157,24 @@ def test_the_committed_notebook_is_small_and_has_outputs_and_still_figures(path)
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS.values(), ids=NOTEBOOKS)
-def test_running_a_cell_again_cannot_break_another_cells_explorer(path):
-    """So what an explorer's function reads may be assigned in one cell only."""
+def test_running_a_cell_again_cannot_break_another(path):
+    """A name that several cells assign is read only by a cell that has just assigned it."""
     cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    tables = [symtable.symtable(source, path.name, "exec") for source in cells]
-    assigned = [s.get_name() for table in tables for s in table.get_symbols() if s.is_assigned()]
+    tables = [symtable.symtable(source, path.name, "exec") for source in cells[1:]]
+    assigned = [{s.get_name() for s in t.get_symbols() if s.is_assigned()} for t in tables]
+    shared = {name for own in assigned for name in own if sum(name in a for a in assigned) > 1}
 
-    def read_by(scope):
-        own = {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global()}
-        return own.union(*map(read_by, scope.get_children()))
+    def read_in_functions(scope):
+        """These are read whenever the function is called, as an explorer's is."""
+        names = set()
+        for inner in scope.get_children():
+            if inner.get_name() not in ("listcomp", "dictcomp", "setcomp", "genexpr"):
+                names |= read_anywhere(inner)
+        return names
 
-    for source, table in zip(cells, tables, strict=True):
-        for name in re.findall(r"Explorer\(\s*(\w+)", source):
-            scopes = [scope for each in tables for scope in each.get_children()]
-            own = [scope for scope in table.get_children() if scope.get_name() == name]
-            read = set().union(*map(read_by, own or [s for s in scopes if s.get_name() == name]))
-            read = read.union(*(read_by(scope) for scope in scopes if scope.get_name() in read))
-            assert not {each for each in read if assigned.count(each) > 1}, name
+    def read_anywhere(scope):
+        own = {s.get_name() for s in scope.get_symbols() if s.is_global() and s.is_referenced()}
+        return own.union(*map(read_anywhere, scope.get_children()))
+
+    for table, own in zip(tables, assigned, strict=True):
+        assert not shared & (read_anywhere(table) - own | read_in_functions(table))

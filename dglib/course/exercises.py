@@ -46,7 +46,7 @@ def check(function: Callable[..., Any], *cases: Case, hint: str) -> Verdict:
             if not _same(found, each.expected):
                 return Verdict(f"✗ {call} gives {found!r}, not {each.expected!r}.\nHint: {hint}")
         except NotImplementedError:
-            return Verdict(f"✗ {function.__name__} is not written yet.\nHint: {hint}")
+            return Verdict(f"✗ {function.__name__} is not written yet.")
         except Exception as error:
             return Verdict(f"✗ {call} raises {type(error).__name__}: {error}\nHint: {hint}")
     return Verdict(f"✓ {function.__name__} passes its {len(cases)} cases.", passed=True)

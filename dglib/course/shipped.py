@@ -5,8 +5,10 @@ from dataclasses import replace
 import plotly.graph_objects as go
 
 from dglib.course.files import RESULTS
+from dglib.reports.formats import markdown_grid
 from dglib.reports.tables import Table
-from dglib.reproduction import ledger, page
+from dglib.reproduction import ledger
+from dglib.reproduction.claims import CLAIMS
 from dglib.study import records
 from dglib.sweeps import Study
 from dglib.viz import views
@@ -33,9 +35,11 @@ def claim_figure(number: int) -> go.Figure:
 
 
 def verdicts() -> str:
-    """All the claims, by their verdict, as Markdown."""
-    sentences = page.opening(ledger.findings(RESULTS / "laptop"), "laptop").splitlines()
-    return f"{RECORDED}. " + "\n- ".join(sentences)
+    """Each claim with its verdict, as Markdown."""
+    found = ledger.findings(RESULTS / "laptop")
+    rows = [[str(n), CLAIMS[n].statement, each.verdict] for n, each in found.items()]
+    main = f'The main claim, "{CLAIMS[1].statement}", is **{found[1].verdict}**.'
+    return f"{RECORDED}. {main}\n\n{markdown_grid([['#', 'Claim', 'Verdict'], *rows])}"
 
 
 def desktop_table(name: str) -> Table | None:

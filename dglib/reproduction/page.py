@@ -63,13 +63,13 @@ def page(out: Path, preset: str) -> str:
     for n, each in found.items():
         planned = "yes" if each.confirmed else "no" if CLAIMS[n].comparisons else "needs none"
         summary.append([str(n), CLAIMS[n].statement, each.verdict, planned])
-    parts = ["# The papers' claims", opening(found, preset), markdown_grid(summary), ORIGIN, RULE]
+    parts = ["# The papers' claims", _opening(found, preset), markdown_grid(summary), ORIGIN, RULE]
     for n, each in found.items():
         parts += _section(n, each, out, preset)
     return "\n\n".join(filter(None, [*parts, _link(out, preset)])) + "\n"
 
 
-def opening(found: dict[int, ledger.Finding], preset: str) -> str:
+def _opening(found: dict[int, ledger.Finding], preset: str) -> str:
     answered = sum(each.verdict in ANSWERS for each in found.values())
     sentences = [f"At `{preset}` scale, {answered} of the {len(found)} claims have an answer."]
     for verdict in ANSWERS:
