@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-# The figures that can be seen in a cell, as JSON.
+# The figures that can be seen in a cell, as JSON, each with the height at which it is drawn.
 READ = """cell => JSON.stringify(
     [...cell.querySelectorAll(".js-plotly-plot")]
         .filter(plot => plot.querySelector(".main-svg")?.checkVisibility())
         .filter(plot => plot.calcdata?.length === plot.data.length)
-        .map(({data, layout}) => ({data, layout})),
+        .map(({data, layout, _fullLayout: {height}}) => ({data, layout: {...layout, height}})),
     (key, value) => {
         if (!key.startsWith("_")) return ArrayBuffer.isView(value) ? [...value] : value;
     })"""

@@ -125,7 +125,8 @@ class Notebook:
         for _ in range(2):  # a cell's height is only an estimate until it has been in view
             height = whole.evaluate("e => e.scrollHeight")
             self.page.set_viewport_size({"width": size["width"], "height": height + 300})
-            self.scroll_to(0)
+            self.page.wait_for_timeout(500)
+            self.page.locator(".jp-WindowedPanel-outer").evaluate("e => e.scrollTo(0, 0)")
             self.page.wait_for_timeout(2000)
         self.page.locator(".jp-Notebook").screenshot(path=file)
         self.page.set_viewport_size(size)
@@ -142,6 +143,8 @@ class Notebook:
     def _use_theme(self, name: str) -> None:
         script = """theme => jupyterapp.commands.execute("apputils:change-theme", {theme})"""
         self._await(script, f"JupyterLab {name}")
-        self.page.wait_for_selector(f"body[data-jp-theme-name='JupyterLab {name}']")
+        self.page.wait_for_selector(
+            f"body[data-jp-theme-name='JupyterLab {name}']", state="attached"
+        )
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
         self._await("() => jupyterapp.shell.collapseLeft()")
