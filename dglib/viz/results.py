@@ -86,6 +86,6 @@ def discrepancy_figure(study: Study) -> go.Figure:
     for kind, title in kinds.items():
         found = cells(study, "training-domain", discrepancy(kind))
         rows = {name: list(averages(row).values()) for name, row in found.items()}
-        panels.append(plots.dots(title, rows, "worst gap in error rate"))
+        panels.append(plots.dots(title, rows, "gap in error"))
     title = "Held-out Y-discrepancy: one dot per seed"
     return plots.beside(title, *panels, gap=0.05, same_rows=True)
