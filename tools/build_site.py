@@ -1,5 +1,6 @@
 """Build the course and the manual as a static site, and check its internal links."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -19,9 +20,14 @@ MANUAL = {
 }
 
 
+def entry(notebook: Path) -> str:
+    """Its number and title, for the table of contents."""
+    title = json.loads(notebook.read_bytes())["cells"][0]["source"][0].strip("# \n")
+    return f"{notebook.name[:2]}. {title} <notebooks/{notebook.stem}>"
+
+
 def contents() -> str:
-    notebooks = sorted(f"notebooks/{path.stem}" for path in ROOT.glob("notebooks/*.ipynb"))
-    parts = {"The course": notebooks}
+    parts = {"The course": sorted(map(entry, ROOT.glob("notebooks/*.ipynb")))}
     parts |= {caption: [f"docs/{name}" for name in names] for caption, names in MANUAL.items()}
     return "".join(
         "\n".join(["", "```{toctree}", ":hidden:", f":caption: {caption}", *pages, "```", ""])

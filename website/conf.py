@@ -16,6 +16,9 @@ html_theme = "sphinx_book_theme"
 templates_path = ["templates"]
 html_static_path = ["static"]
 html_css_files = ["site.css"]
-html_theme_options = {"article_header_end": ["binder", "article-header-buttons"]}
+html_theme_options = {
+    "article_header_end": ["binder", "article-header-buttons"],
+    "navbar_persistent": [],  # the sidebar has the search already
+}
 # As "owner/name". GitHub's workflows set it.
 html_context = {"binder_repository": os.environ.get("GITHUB_REPOSITORY"), "default_mode": "auto"}
