@@ -158,7 +158,8 @@ def test_auto_takes_bf16_where_the_processor_has_it(folder, monkeypatch, has_bf1
         return make_plan(dglib.load(folder), "d", "erm", "desktop", 0, changes).config
 
     fast = "bf16" if has_bf16 else "fp32"
-    assert devices.pick_precision(config(), CPU, False) == fast
+    assert devices.pick_precision(config(), CPU, False, (3, 128, 128)) == fast
+    assert devices.pick_precision(config(), CPU, False, (3, 128, 16)) == "fp32"
     assert devices.feature_precision(config(freeze=True), CPU) == fast
     assert devices.feature_precision(config(freeze=True, precision="fp32"), CPU) == "fp32"
-    assert devices.pick_precision(config(backbone="convnet"), CPU, False) == "fp32"
+    assert devices.pick_precision(config(backbone="convnet"), CPU, False, (3, 128, 128)) == "fp32"

@@ -59,7 +59,7 @@ def test_every_algorithm_learns(name, data):
 @pytest.mark.parametrize("name", ALGORITHMS)
 @pytest.mark.parametrize("preset", ["smoke", "laptop", "paper"])
 def test_every_algorithm_runs_on_images_at_every_preset(name, preset, folder):
-    options = {} if preset == "smoke" else TINY_RESNET | {"batch_size": 2}
+    options = {} if preset == "smoke" else TINY_RESNET | {"batch_size": 2, "precision": "fp32"}
     if needs(name) and preset == "laptop" or (name, preset) == ("miro", "smoke"):
         with pytest.raises(DglibError, match=f"{name} needs a"):
             dglib.train(folder, "d", name, preset=preset, **options)
@@ -71,6 +71,16 @@ def test_every_algorithm_runs_on_images_at_every_preset(name, preset, folder):
     right = run.predict_proba(paths)[range(8), [int(p.parent.name == "dog") for p in paths]]
     reported = run.result["metrics"]["target"]["log-loss"]
     assert -np.log(right).mean() == pytest.approx(reported, abs=1e-6)
+
+
+@pytest.mark.parametrize("preset", ["laptop", "paper"])
+def test_a_run_in_bf16_predicts_nearly_what_it_scored(preset, folder):
+    """Prediction is in fp32 on every machine. bf16 keeps under three digits."""
+    options = TINY_RESNET | {"batch_size": 2, "precision": "bf16", "image_size": 64}
+    run, paths = dglib.train(folder, "d", preset=preset, **options), sorted(folder.glob("d/*/*"))
+    right = run.predict_proba(paths)[range(8), [int(p.parent.name == "dog") for p in paths]]
+    reported = run.result["metrics"]["target"]["log-loss"]
+    assert -np.log(right).mean() == pytest.approx(reported, rel=2**-7)
 
 
 def test_the_paper_preset_is_the_papers_protocol(folder):

@@ -13,6 +13,10 @@ from dglib.errors import DglibError, note
 from dglib.models.pretrained import is_timm
 from dglib.training.config import Config
 
+# On a CPU, torch's bf16 gradient of a strided 3×3 convolution on a 1×1 map is garbage, and at times
+# NaN. A backbone's maps shrink to that only from images smaller than this.
+LEAST_SIDE_FOR_BF16 = 64
+
 
 def pick_device(name: str) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
@@ -48,7 +52,10 @@ def _cannot_compute(name: str) -> str | None:
     return None
 
 
-def pick_precision(config: Config, device: torch.device, second_order: bool) -> str:
+def pick_precision(
+    config: Config, device: torch.device, second_order: bool, shape: tuple[int, ...]
+) -> str:
+    """`shape` is that of one input."""
     if second_order:
         return "fp32"
     if config.precision != "auto":
@@ -57,7 +64,8 @@ def pick_precision(config: Config, device: torch.device, second_order: bool) -> 
         return "fp32"
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
-    return "bf16" if _has_bf16(device) and is_timm(config.backbone) else "fp32"
+    is_large = min(shape[-2:]) >= LEAST_SIDE_FOR_BF16
+    return "bf16" if _has_bf16(device) and is_timm(config.backbone) and is_large else "fp32"
 
 
 def feature_precision(config: Config, device: torch.device) -> str:

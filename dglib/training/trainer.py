@@ -80,7 +80,9 @@ class Trainer:
                 stacklevel=1,
             )
         second_order = self.algorithm.second_order
-        self.precision = precision or devices.pick_precision(config, device, second_order)
+        self.precision = precision or devices.pick_precision(
+            config, device, second_order, tuple(x.shape[1:])
+        )
         for module in list(self.algorithm.modules()):
             if isinstance(module, Featurizer):
                 module.set_precision(self.precision, config.compile and not second_order)
