@@ -87,9 +87,10 @@ class Scale:
         return 100 * value if self.percent else value
 
     def text(self, value: float | None) -> str:
-        if value is None:
-            return "undefined"
-        return f"{self.shown(value):.{self.decimals}f}{'%' if self.percent else ''}"
+        return "undefined" if value is None else self.text_of_shown(self.shown(value))
+
+    def text_of_shown(self, value: float) -> str:
+        return f"{value:.{self.decimals}f}{'%' if self.percent else ''}"
 
     def stored(self) -> dict[str, Any]:
         return dict(vars(self))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 import pandas as pd
@@ -11,7 +11,7 @@ from dglib.errors import some
 from dglib.study import statistics
 from dglib.tasks import Scale
 
-LEVEL, POWER, MOST_REPETITIONS = 0.05, 0.9, 100
+LEVEL, MOST_REPETITIONS = 0.05, 100
 GAPS = ["missing_runs", "nan_runs", "failed_runs"]
 SMOKE = [
     "Choose nothing from this table: the smoke preset only checks that the code runs.",
@@ -59,10 +59,6 @@ def _gaps(averages: pd.DataFrame) -> list[str]:
     return []
 
 
-def _value(value: float, scale: Scale) -> str:
-    return f"{value:.{scale.decimals}f}{'%' if scale.percent else ''}"
-
-
 def _gain(row: Any, scale: Scale) -> str:
     """As "0.5 points above ERM's", with the interval if there is one."""
     digits, unit = f".{scale.decimals}f", " points" if scale.percent else ""
@@ -78,7 +74,8 @@ def _gain(row: Any, scale: Scale) -> str:
 
 def _without_comparison(rows: list[Any], scale: Scale) -> tuple[str, str, str]:
     best = rows[0]
-    score = f"an average {scale.words} of {_value(best.mean, scale)} over {best.n} repetition(s)"
+    mean = scale.text_of_shown(best.mean)
+    score = f"an average {scale.words} of {mean} over {best.n} repetition(s)"
     if len(rows) == 1:
         return (
             f"Only {best.algorithm} has a result, so this table does not choose between methods.",
@@ -144,14 +141,10 @@ def _what_would_settle(best: Any, means: Means) -> str:
         return "More repetitions would narrow the intervals, but nothing here points to a gain."
     erm = next(name for name in means if name.lower() == "erm")
     differences = {name: _minus(means, name, erm) for name in means if name != erm}
-    spreads = {
-        name: statistics.standard_error(values) * math.sqrt(len(values))
-        for name, values in differences.items()
-        if len(values) > 1
-    }
+    spreads = {name: stdev(values) for name, values in differences.items() if len(values) > 1}
     # The leader's own spread, from few repetitions, is often small by luck.
     spread = max(spreads[best.algorithm], math.sqrt(fmean(s**2 for s in spreads.values())))
     counts = range(best.n + 1, MOST_REPETITIONS + 1)
-    if needed := next((n for n in counts if statistics.power(best.gain, spread, n) >= POWER), 0):
+    if needed := statistics.fewest_with_power(best.gain, spread, counts):
         return f"About {needed} fresh repetitions of those two would settle a gain of that size."
     return f"It would take over {MOST_REPETITIONS} repetitions to show a gain so small."

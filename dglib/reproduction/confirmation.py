@@ -25,7 +25,6 @@ from dglib.sweeps import Study, sweep
 FORMAT, FOLDER, PLAN = 1, "confirmations", "plan.json"
 PRESETS = "smoke", "laptop"  # a run of the others is too long to repeat this often
 FIRST_PILOT_SEED, FIRST_FRESH_SEED = 100, 1000
-POWER = 0.9
 # A row that changes one thing in another takes that row's tuned settings.
 TUNED_AS = dict.fromkeys([*e.UNROLLED.values(), e.ALL_BUT_ONE], e.UNROLLED[3])
 TUNED_AS |= dict.fromkeys(e.SET_SIZES, e.SET_SIZES[-1])
@@ -85,8 +84,7 @@ def spread(study: Study, comparison: Comparison) -> float:
 
 def seeds_needed(difference: float, deviation: float, budget: Budget) -> int:
     counts = range(budget.fewest_seeds, budget.most_seeds)
-    enough = (n for n in counts if statistics.power(difference, deviation, n) >= POWER)
-    return next(enough, budget.most_seeds)
+    return statistics.fewest_with_power(difference, deviation, counts) or budget.most_seeds
 
 
 def fresh_seeds(count: int) -> range:

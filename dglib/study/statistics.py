@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
+POWER = 0.9
+
 
 class Interval(NamedTuple):
     """A mean with its 95% t interval and two-sided p against zero. NaN below two values."""
@@ -40,6 +42,11 @@ def power(difference: float, spread: float, n: int) -> float:
     """The chance that n paired values of that mean and spread are above 0 at two-sided p < 0.05."""
     shift = min(difference / max(spread, 1e-12) * math.sqrt(n), 30)  # the chance is 1 long before
     return float(stats.nct.sf(stats.t.ppf(0.975, n - 1), n - 1, shift))
+
+
+def fewest_with_power(difference: float, spread: float, counts: range) -> int | None:
+    """The first of `counts` at which that difference would show 9 times in 10."""
+    return next((n for n in counts if power(difference, spread, n) >= POWER), None)
 
 
 def paired(a: dict[int, float], b: dict[int, float]) -> list[float]:

@@ -32,7 +32,7 @@ def coloured_figure(domains: Mapping[str, tuple[Any, Any, Any]]) -> go.Figure:
         low, high = (signed[np.asarray(labels) == label][:8] for label in (0, 1))
         rows.append([*low, np.zeros_like(low[0]), *high])
     figure = plots.picture("Label 0 on the left, and label 1 on the right", np.block(rows))
-    shades = [[0, METHODS["metareg"]], [0.5, "rgba(128, 128, 128, 0.08)"], [1, "#2B7BD6"]]
+    shades = [[0, METHODS["metareg"]], [0.5, plots.FAINT], [1, plots.BLUE]]
     figure.update_traces(colorscale=shades, zmid=0)
     ticks = {"tickvals": [28 * i + 14 for i in range(len(rows))], "ticktext": list(domains)}
     return figure.update_yaxes(visible=True, showgrid=False, **ticks)

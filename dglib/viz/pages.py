@@ -38,7 +38,6 @@ figcaption { font-weight: 600 }
   figure .js-plotly-plot { zoom: var(--to-fit-paper, 1) }
   .panels { display: block }
   .panels figure { display: inline-block; width: 320px; margin: 0 }
-  .modebar { display: none }
 }
 """
 # plotly does not redraw for paper, so each figure is scaled down to the room that it has there.

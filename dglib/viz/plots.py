@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from dglib.viz.style import INK, SYMBOLS, TARGET, colour, figure, legend, text
 
 Trace = dict[str, Any]
-FAINT_TO_BLUE = [[0, "rgba(128, 128, 128, 0.08)"], [1, "#2B7BD6"]]
+FAINT, BLUE = "rgba(128, 128, 128, 0.08)", "#2B7BD6"
+FAINT_TO_BLUE = [[0, FAINT], [1, BLUE]]
 GREY_TO_BLUE = [[0, "#C4C9CF"], [1, "#0B559F"]]
 RED_TO_BLUE = [[0, "#B2381B"], [0.5, "#C4C9CF"], [1, "#0B559F"]]
 
