@@ -1,5 +1,6 @@
 import gzip
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,25 @@ def test_embedded_digits_are_mlxtends_and_none_is_in_two_domains(digits):
     upright = dglib.load("rotated-mnist-5k", angles=[0, 360, 720])
     assert sorted(map(bytes, upright.x)) == sorted(map(bytes, images))
     assert set(np.bincount(digits.y[digits.rows(45)])) <= {83, 84}
+
+
+def test_the_digits_fingerprint_ignores_how_the_processor_rounds(monkeypatch):
+    here, rotate = dglib.load("rotated-mnist-5k"), rotated.rotate
+    monkeypatch.setattr(rotated, "rotate", lambda *arguments: rotate(*arguments) ^ 1)
+    elsewhere = dglib.load("rotated-mnist-5k")
+    assert not np.array_equal(here.x, elsewhere.x)
+    assert here.fingerprint == elsewhere.fingerprint
+    assert here.sample(20).fingerprint == elsewhere.sample(20).fingerprint
+
+
+def test_the_digits_fingerprint_notices_a_change_and_knows_the_first_release_s():
+    plain, edited = dglib.load("rotated-mnist-5k"), dglib.load("rotated-mnist-5k")
+    edited.x[0, 0, 0, 0] += 1
+    turned_further = dglib.load("rotated-mnist-5k", angles=[0, 15, 30, 45, 60, 75.00001])
+    others = [edited, turned_further, plain.sample(20), edited.sample(20), plain.sample(21)]
+    assert len({data.fingerprint for data in [plain, *others]}) == 6
+    of_pixels = replace(plain, origins={}).fingerprint
+    assert plain.has_fingerprint(of_pixels) and not edited.has_fingerprint(of_pixels)
 
 
 def test_rotation_is_bilinear_and_anticlockwise():

@@ -43,6 +43,8 @@ class Domains:
     task: str = "classification"
     preset_values: dict[str, dict[str, Any]] = field(default_factory=dict)  # its own, by preset
     group: np.ndarray | None = None  # a number for each example; a split keeps a group together
+    # Processors round a computed `x` differently. This maps its digest to that of its ingredients.
+    origins: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_counts(len(self.classes), len(self.domains))
@@ -143,12 +145,20 @@ class Domains:
         rows = np.sort(np.concatenate(drawn))
         x, y, domain = self.x[rows], self.y[rows], self.domain[rows]
         group = None if self.group is None else self.group[rows]
-        return replace(self, x=x, y=y, domain=domain, official_val=None, group=group)
+        origins = {digest(x): digest(self.fingerprint, rows)} if self._origin else {}
+        return replace(
+            self, x=x, y=y, domain=domain, official_val=None, group=group, origins=origins
+        )
 
     @cached_property
     def fingerprint(self) -> str:
         """Tells this data from other data of the same name."""
-        return self._digest(self.examples.fingerprint)
+        return self._digest(self._origin or self.examples.fingerprint)
+
+    @property
+    def _origin(self) -> str | None:
+        """What `x` was computed from, unless it has been changed since."""
+        return self.origins.get(digest(self.examples.fingerprint)) if self.origins else None
 
     def has_fingerprint(self, stored: object) -> bool:
         """Whether a folder of any format was made from this data."""

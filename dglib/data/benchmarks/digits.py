@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 
 from dglib.data.benchmarks.entry import Benchmark, Files, remotes
+from dglib.data.cache import digest
 from dglib.data.domains import Domains, check_counts
 from dglib.errors import DglibError
 from dglib.storage import read_bytes
@@ -58,7 +59,8 @@ def rotated(images: np.ndarray, labels: np.ndarray, angles: Sequence[float]) -> 
     x = np.concatenate([rotate(images[h], a) for h, a in zip(hands, degrees, strict=True)])
     y = labels[np.concatenate(hands)].astype(np.int64)
     domain = np.repeat(np.arange(len(names)), [len(hand) for hand in hands])
-    return Domains("digits", x[:, None], y, domain, list(range(10)), names)
+    origins = {digest(x[:, None]): digest(images, degrees)}
+    return Domains("digits", x[:, None], y, domain, list(range(10)), names, origins=origins)
 
 
 def embedded_digits() -> tuple[np.ndarray, np.ndarray]:
