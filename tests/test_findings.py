@@ -51,6 +51,12 @@ def test_a_winner_that_is_not_ahead_of_another_method_says_so(tmp_path):
     assert findings[0].startswith("Use good") and "not told apart from twin:" in findings[2]
 
 
+def test_a_winner_says_which_larger_gains_are_unproven(tmp_path):
+    findings = made_up(tmp_path, WINNER | {"erratic": [0.8, 0.95, 0.85]}).table().findings
+    assert findings[0].startswith("Use good")
+    assert findings[2].startswith("The gain of erratic is larger")
+
+
 def test_the_largest_mean_is_not_advised_and_the_repetitions_asked_for_would_settle_it(tmp_path):
     use, sure, settle = (
         made_up(tmp_path, {"erm": ERM, "lucky": [0.73, 0.71, 0.72]}).table().findings

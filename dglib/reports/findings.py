@@ -1,7 +1,7 @@
 """The sentences that open a report: what to use, how sure that is, and what would settle it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from statistics import fmean, stdev
 from typing import Any
 
@@ -26,8 +26,12 @@ WITHOUT_ORACLE = "The table under training-domain validation shows what to expec
 Means = Mapping[str, dict[int, float]]  # each algorithm's average over the targets, by repetition
 
 
-def opening(frame: pd.DataFrame, means: Means, scale: Scale, selection: str) -> list[str]:
+def opening(
+    frame: pd.DataFrame, means: Means, scale: Scale, selection: str, presets: Collection[str | None]
+) -> list[str]:
     """`frame` is a table's, in which a gain is positive when it is better."""
+    if "smoke" in presets:
+        return SMOKE
     averages = frame[frame["target"].isna()]
     rows: list[Any] = list(averages.dropna(subset="mean").itertuples())
     rows.sort(key=lambda row: -scale.sign * row.mean)
@@ -126,6 +130,12 @@ def _p(p: float) -> str:
 
 
 def _beside_the_others(best: str, rivals: list[str], means: Means) -> str:
+    """`rivals` are in the order of their means, with the best mean first."""
+    if ahead := rivals[: rivals.index(best)]:
+        return (
+            f"The gain of {some(ahead)} is larger, but varies too much to be sure of: more seeds "
+            "may change this choice."
+        )
     tests = {name: statistics.interval(_minus(means, best, name)) for name in rivals}
     if close := [name for name, test in tests.items() if name != best and not test.p < LEVEL]:
         return f"It is not told apart from {some(close)}: more seeds would settle that."

@@ -59,9 +59,8 @@ def overview(studies: Sequence[Results], selection: str) -> tables.Table:
     against = tables.against_erm(columns[None], scale.sign)
     means = [line | against.get(line["algorithm"], {}) for line in lines if line["target"] is None]
     overall = pd.DataFrame(means).reindex(columns=formats.COLUMNS)
-    opening = findings.opening(overall, columns[None], scale, selection)
-    if any(study.about.get("preset") == "smoke" for study in studies):
-        opening = findings.SMOKE
+    presets = [study.about.get("preset") for study in studies]
+    opening = findings.opening(overall, columns[None], scale, selection, presets)
     return tables.Table(frame, caption, notes, scale, opening, overall)
 
 

@@ -122,10 +122,7 @@ def tabulate(study: Results, selection: str) -> Table:
     ]
     frame = pd.DataFrame(rows).reindex(columns=formats.COLUMNS)
     words = captions.caption(study, selection), captions.notes(study, frame, imported)
-    is_smoke = study.about.get("preset") == "smoke"
-    opening = (
-        findings.SMOKE if is_smoke else findings.opening(frame, means, study._scale, selection)
-    )
+    opening = findings.opening(frame, means, study._scale, selection, [study.about.get("preset")])
     return Table(frame, *words, study._scale, opening)
 
 
