@@ -163,3 +163,12 @@ def test_auto_takes_bf16_where_the_processor_has_it(folder, monkeypatch, has_bf1
     assert devices.feature_precision(config(freeze=True), CPU) == fast
     assert devices.feature_precision(config(freeze=True, precision="fp32"), CPU) == "fp32"
     assert devices.pick_precision(config(backbone="convnet"), CPU, False, (3, 128, 128)) == "fp32"
+
+
+@pytest.mark.parametrize(("side", "warnings"), [(63, 1), (64, 0)])
+def test_bf16_on_small_images_is_obeyed_with_one_warning(folder, capsys, side, warnings):
+    devices._warn_of_wrong_gradients.cache_clear()
+    config = make_plan(dglib.load(folder), "d", "erm", "desktop", 0, {"precision": "bf16"}).config
+    for _ in range(2):
+        assert devices.pick_precision(config, CPU, False, (3, side, side)) == "bf16"
+    assert capsys.readouterr().err.count("gradients can be wrong") == warnings

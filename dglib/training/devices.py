@@ -58,14 +58,25 @@ def pick_precision(
     """`shape` is that of one input."""
     if second_order:
         return "fp32"
+    is_large = min(shape[-2:]) >= LEAST_SIDE_FOR_BF16
     if config.precision != "auto":
+        tunes_on_cpu = device.type == "cpu" and is_timm(config.backbone) and not config.freeze
+        if config.precision == "bf16" and tunes_on_cpu and not is_large:
+            _warn_of_wrong_gradients()
         return config.precision
     if config.freeze or config.backbone in ("mlp", "linear"):
         return "fp32"
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
-    is_large = min(shape[-2:]) >= LEAST_SIDE_FOR_BF16
     return "bf16" if _has_bf16(device) and is_timm(config.backbone) and is_large else "fp32"
+
+
+@cache  # so that it is said once
+def _warn_of_wrong_gradients() -> None:
+    note(
+        f"On a CPU, torch's bf16 gradients can be wrong for images under {LEAST_SIDE_FOR_BF16} px. "
+        "Set precision=fp32 to be safe."
+    )
 
 
 def feature_precision(config: Config, device: torch.device) -> str:
