@@ -11,6 +11,8 @@ from dglib.sweeps import sweep
 # Named here, so that a method which is added to dglib changes no experiment and no claim.
 BASELINES = ["mldg", "groupdro", "mixup", "coral", "mmd", "dann", "cdann", "mtl", "sagnet", "rsc"]
 METHODS = ["erm", "doml", "metareg", *BASELINES]
+# In the `laptop` tables, and in no claim. MixStyle and MIRO need a network that is fine-tuned.
+FURTHER = ["irm", "vrex", "arm", "sd", "andmask", "fish", "fishr", "selfreg", "eqrm"]
 INVARIANT = "doml:outer=none"
 ABLATIONS = [
     INVARIANT,
@@ -89,6 +91,9 @@ def experiments(preset: str) -> dict[str, Experiment]:
             recipes, dataset="rotated-mnist", algorithms=recipes.algorithms[:-1], seeds=3
         ),
     }
+    if preset == "laptop":
+        for name in ("pacs", "rotated-mnist"):
+            found[name] = replace(found[name], algorithms=[*METHODS, *FURTHER])
     if preset == "desktop":  # a run takes minutes, so nothing is searched
         found = {name: replace(e, trials=1, seeds=2) for name, e in found.items()}
         found = {name: e for name, e in found.items() if "ensemble" not in e.options}
