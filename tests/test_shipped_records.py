@@ -2,9 +2,15 @@
 
 from pathlib import Path
 
+import pytest
+
+from dglib import Study
+from dglib.reproduction.confirmation import Confirmation
 from tools.rerun_records import largest_gap, records, rerun
 
-FOLDER = Path(__file__).parents[1] / "results/laptop/rotated-mnist"
+LAPTOP = Path(__file__).parents[1] / "results/laptop"
+FOLDER = LAPTOP / "rotated-mnist"
+CONFIRMED = ["ablations", "metareg-amazon", "metareg-digits", "metareg-pacs", "pacs", "set-sizes"]
 # Processors round differently, and training spreads that. Another seed is further off than this.
 TOLERANCE = 0.01
 
@@ -13,3 +19,13 @@ def test_a_shipped_run_comes_out_the_same(real_data):
     erm = (run for run in records(FOLDER) if run["algorithm"] == "erm" and run["trial"] == 0)
     first, other_seed, *_ = (run for run in erm if run["held_out"] == ["75"])
     assert largest_gap(first, rerun(FOLDER, first)) < TOLERANCE < largest_gap(first, other_seed)
+
+
+@pytest.mark.parametrize("name", CONFIRMED)
+def test_a_shipped_plan_follows_from_its_tuning_and_pilot_alone(name, tmp_path, monkeypatch):
+    shipped, again = Confirmation(name, LAPTOP, "laptop"), Confirmation(name, tmp_path, "laptop")
+    stages = {stage: Study.open(shipped.folder / stage) for stage in ("tuning", "pilot")}
+    monkeypatch.setattr(Confirmation, "_sweep", lambda self, data, stage, *_, **__: stages[stage])
+    again.folder.mkdir(parents=True)
+    again.write_plan(data=None)
+    assert again.plan() == shipped.plan()
