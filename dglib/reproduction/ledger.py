@@ -149,6 +149,7 @@ def evidence_grid(decisive: list[Evidence], others: list[Evidence]) -> str:
         what = {"sources": "discrepancy among sources", "target": "discrepancy to target"}
         where = each.dataset + (f" at {c.domain}°" if c.domain else "")
         needs = f"above 0; {c.matters:g} matters" if c.under is None else f"below {c.under}"
+        interval = f"{number(found.low, '+' + digits)} to {number(found.high, '+' + digits)}"
         grid.append(
             [
                 f"{where}, {what.get(c.quantity, 'accuracy')}",
@@ -158,7 +159,7 @@ def evidence_grid(decisive: list[Evidence], others: list[Evidence]) -> str:
                     for v in (each.a, each.b)
                 ),
                 number(found.mean, "+" + digits),
-                f"{number(found.low, '+' + digits)} to {number(found.high, '+' + digits)}",
+                interval if found.n > 1 else "none",
                 str(found.n),
                 needs if place < len(decisive) else "no part of the verdict",
             ]
