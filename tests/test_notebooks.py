@@ -20,14 +20,16 @@ NOTEBOOKS = {path.name[:2]: path for path in sorted(TESTS.parent.glob("notebooks
 PARAMETERS = {"00": {"target": 30, "algorithms": "erm,coral"}, "11": {"algorithms": "ERM,doml"}}
 
 
-TINY_PAPER = """
+TINY_PRESETS = """
 from dataclasses import replace
 from dglib.course import lab
 from dglib.reproduction.experiments import experiments
 from dglib.training.presets import PRESETS
 
-PRESETS["paper"]["all"] |= {"steps": 1, "eval_every": 1, "batch_size": 2}
-PRESETS["paper"]["images"] |= {"backbone": "test_resnet", "pretrained": False, "image_size": 32}
+for preset in ("desktop", "paper"):
+    images = PRESETS[preset]["images"]
+    images |= {"steps": 1, "eval_every": 1, "batch_size": 2}
+    images |= {"backbone": "test_resnet", "pretrained": False, "image_size": 32}
 lab.experiments = lambda p: {n: replace(e, trials=1, seeds=2) for n, e in experiments(p).items()}
 """
 
@@ -98,11 +100,26 @@ def test_a_live_notebook_trains_and_resumes(real_data, tmp_path):
     assert kept == others and again.split('"seconds"')[0] == first.split('"seconds"')[0]
 
 
-@pytest.mark.parametrize("number, name", [("08", "pacs"), ("10", "domainnet")])
-def test_the_paper_preset_runs_on_a_tiny_generated_tree(number, name, tmp_path, monkeypatch):
+def test_a_live_experiment_without_its_data_stops_unless_it_is_optional(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("DGLIB_DATA", str(tmp_path))
+    lab = Lab("10_domainnet", "smoke", True, 0, tmp_path / "out")
+    assert lab.study("domainnet", optional=True) is None
+    assert re.match("NOT RUN: .*dglib download domainnet", capsys.readouterr().out, re.DOTALL)
+    with pytest.raises(dglib.DglibError, match="dglib download domainnet"):
+        lab.study("domainnet")
+
+
+@pytest.mark.parametrize(
+    "number, name, preset",
+    [("08", "pacs", "desktop"), ("08", "pacs", "paper"), ("10", "domainnet", "paper")],
+)
+def test_fine_tuning_runs_on_a_tiny_generated_tree(number, name, preset, tmp_path, monkeypatch):
     """The notebook's own cells, after one that shrinks the preset and the searches."""
     domains = {"pacs": pacs.DOMAINS, "domainnet": domainnet.DOMAINS}[name]
-    root = write_images(tmp_path / "data" / name, domains, n=6, size=8)
+    n = 24 if preset == "desktop" else 6  # its discrepancy needs more validation images
+    root = write_images(tmp_path / "data" / name, domains, n=n, size=8)
     for domain in domains:  # DomainNet is read from its lists
         lines = [
             f"{domain}/{c}/{i}.png {int(c == 'dog')}\n" for i in range(6) for c in ("cat", "dog")
@@ -111,11 +128,12 @@ def test_the_paper_preset_runs_on_a_tiny_generated_tree(number, name, tmp_path, 
         (root / f"{domain}_test.txt").write_text("".join(lines[8:]))
     monkeypatch.setenv("DGLIB_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    asked = {"preset": "paper", "target": "sketch", "algorithms": "erm,doml", "out_dir": "out"}
-    printed = execute(number, tmp_path, first=TINY_PAPER, **asked)
-    study = dglib.Study.open(tmp_path / "out/paper" / name)
+    asked = {"preset": preset, "target": "sketch", "algorithms": "erm,doml", "out_dir": "out"}
+    printed = execute(number, tmp_path, first=TINY_PRESETS, **asked)
+    study = dglib.Study.open(tmp_path / "out" / preset / name)
     assert "LIVE" in printed and set(study.runs["status"]) == {"ok"}
-    assert {"erm", "doml"} < set(study.runs["algorithm"])  # the third is ERM at equal compute
+    rows = set(study.runs["algorithm"])  # `paper` adds ERM at equal compute
+    assert {"erm", "doml"} <= rows and len(rows) == (3 if preset == "paper" else 2)
     assert not study.about["algorithms"]["doml"]["freeze"]
 
 

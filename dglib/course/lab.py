@@ -35,36 +35,49 @@ class Lab:
         """Say in a figure of this lab's results, wherever it is copied to, if they are recorded."""
         return figure if self.live else shipped.mark(figure)
 
-    def _announce(self, what: str, dataset: str) -> None:
+    def _announce_recorded(self, source: str, part: str = "") -> None:
+        """Say so here, and on the page that the notebook saves."""
+        self.recorded.add(source)
+        print(f"RECORDED, not run now: {part}{source}.")
+
+    def _say_how_to_run(self, dataset: str) -> None:
         download = "mnist" if dataset.endswith("-mnist") else dataset
         print(
-            f"{what}\nTo run it here: dglib download {download} && "
+            f"To run it here: dglib download {download} && "
             f"papermill {self.notebook}.ipynb out.ipynb -p live true"
         )
 
-    def study(self, name: str, algorithms: Any = "all", target: Any = "all") -> Study | None:
+    def study(
+        self, name: str, algorithms: Any = "all", target: Any = "all", optional: bool = False
+    ) -> Study | None:
         """An experiment, narrowed to some of its algorithms. None if it has never been run.
 
         A live one takes any algorithms, and runs only `target`. It resumes if it was cut short.
+        An `optional` one is passed over if its data is absent.
         """
         experiment, folder = experiments(self.preset)[name], self.out / self.preset / name
         if algorithms != "all":
             specs = algorithms.split(",") if isinstance(algorithms, str) else algorithms
             experiment = replace(experiment, algorithms=[Entry.parse(s).label for s in specs])
         if self.live:
+            try:
+                data = experiment.load()
+            except DglibError as error:
+                if not optional:
+                    raise
+                print(f"NOT RUN: {error}")
+                return None
             how = {} if target == "all" else {"targets": [target]}
-            experiment.run(experiment.load(), folder, self.preset, first_seed=self.seed, **how)
+            experiment.run(data, folder, self.preset, first_seed=self.seed, **how)
             print(f"LIVE: {name} was run here, into {folder}.")
             return Study.open(folder)
         if not (folder / records.SWEEP).exists():
-            self._announce(f"NOT RUN: there are no records of {name}.", experiment.dataset)
+            print(f"NOT RUN: there are no records of {name}.")
+            self._say_how_to_run(experiment.dataset)
             return None
         study = shipped.RecordedStudy.open(folder)
-        self.recorded.add(f"results/laptop/{name}")
-        self._announce(
-            f"RECORDED, not run now: the {len(study._records):,} runs of results/laptop/{name}.",
-            experiment.dataset,
-        )
+        self._announce_recorded(f"results/laptop/{name}", f"the {len(study._records):,} runs of ")
+        self._say_how_to_run(experiment.dataset)
         return study if algorithms == "all" else _only(study, experiment.algorithms)
 
     def view(self, name: str) -> dict[str, Any]:
@@ -73,8 +86,7 @@ class Lab:
         if self.live:
             views.record(name, experiments(self.preset)["pacs"].load(), folder, self.preset)
         else:
-            self.recorded.add(f"results/laptop/{name}")
-            print(f"RECORDED, not run now: results/laptop/{name}.")
+            self._announce_recorded(f"results/laptop/{name}")
         return views.recorded(folder)
 
     def findings(self) -> dict[int, ledger.Finding]:
@@ -83,8 +95,8 @@ class Lab:
             strict = [str(n) for n in ledger.CLAIMS] if self.preset == "paper" else None
             ledger.reproduce(self.out, self.preset, strict, workers=1, ray=None)
         else:
-            self.recorded.add("results/laptop")
-            self._announce("RECORDED, not run now: the verdicts are from results/laptop.", "pacs")
+            self._announce_recorded("results/laptop", "the verdicts are from ")
+            self._say_how_to_run("pacs")
         return ledger.findings(self.out / self.preset)
 
 

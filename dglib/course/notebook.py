@@ -48,6 +48,7 @@ def save_figures(namespace: Mapping[str, Any], title: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     labs = (each for each in namespace.values() if isinstance(each, Lab))
     recorded = ", ".join(sorted(name for lab in labs for name in lab.recorded))
-    origin = [f"{RECORDED}: the results that come from {recorded}."] if recorded else []
+    sentence = f"{RECORDED}: the results that come from {recorded}, and all that is marked so."
+    origin = [sentence] if recorded else []
     (folder / "report.html").write_text(page(title, [*origin, *parts]), encoding="utf-8")
     print(f"Saved {len(parts)} figures and tables in {folder / 'report.html'}")
