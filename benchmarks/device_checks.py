@@ -123,10 +123,16 @@ def check_resume(data: dglib.Domains, device: torch.device) -> dict[str, Any]:
 
 
 def check_resnet(
-    data: dglib.Domains, name: str, device: torch.device, backbone: str, batch_size: int
+    data: dglib.Domains,
+    name: str,
+    device: torch.device,
+    backbone: str,
+    batch_size: int,
+    **options: Any,
 ) -> dict[str, Any]:
     """Two steps of the `paper` preset move the backbone's first layer, and not its statistics."""
-    trainer = trainer_for(data, name, device, backbone=backbone, batch_size=batch_size, steps=2)
+    options |= {"backbone": backbone, "batch_size": batch_size, "steps": 2}
+    trainer = trainer_for(data, name, device, **options)
     body = trainer.algorithm.network.featurizer.body
     weight, statistics = next(body.parameters()), next(body.buffers())
     before = weight.clone(), statistics.clone()

@@ -50,7 +50,8 @@ def test_second_order_methods_stay_in_fp32(data):
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_algorithm_steps_a_real_resnet50_on_pacs(real_data, name):
     data = dglib.load("pacs").sample(10)
-    found = checks.check_resnet(data, name, checks.CPU, "resnet50.a1_in1k", batch_size=2)
+    side = 224 if name == "erm" else 96  # the paper's size for all would take five minutes
+    found = checks.check_resnet(data, name, checks.CPU, "resnet50.a1_in1k", 2, image_size=side)
     assert found["precision"] == ("bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32")
 
 
