@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from dglib import Study
+from dglib.reproduction import ledger
 from dglib.reproduction.confirmation import Confirmation
 from tools.rerun_records import largest_gap, records, rerun
 
@@ -29,3 +30,11 @@ def test_a_shipped_plan_follows_from_its_tuning_and_pilot_alone(name, tmp_path, 
     again.folder.mkdir(parents=True)
     again.write_plan(data=None)
     assert again.plan() == shipped.plan()
+
+
+def test_a_run_of_each_stage_of_a_confirmation_can_be_repeated(real_data, tmp_path):
+    ledger.reproduce(tmp_path, "smoke", ["confirm-metareg-digits"], 1, None)
+    for stage in ("tuning", "pilot", "fresh"):
+        folder = tmp_path / "smoke/confirmations/metareg-digits" / stage
+        last = records(folder)[-1]
+        assert largest_gap(last, rerun(folder, last)) == 0

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import dglib
+from dglib.reproduction.confirmation import PLAN
+from dglib.study.search import Draws
 
 Record = dict[str, Any]
 
@@ -25,6 +27,13 @@ def key(record: Record) -> list[Any]:
     return [record[name] for name in ("algorithm", "held_out", "seed", "trial")]
 
 
+def draws(folder: Path, words: str) -> Draws:
+    """Of a confirmation's stage. After tuning, its runs take their settings from the plan."""
+    if folder.name == "tuning":
+        return Draws(words)
+    return Draws(words, json.loads((folder.parent / PLAN).read_bytes())["settings"])
+
+
 def rerun(folder: Path, record: Record) -> Record:
     """Resume a copy of the sweep that lacks this record."""
     about = json.loads((folder / "sweep.json").read_bytes())
@@ -33,6 +42,8 @@ def rerun(folder: Path, record: Record) -> Record:
     data = dglib.load(about["dataset"], angles=angles)
     options = about.get("overrides", {}).get(label, {}) | {"preset": about["preset"]}
     options |= {"targets": [held_out], "seeds": [seed], "trials": trial + 1, "progress": False}
+    if "draws" in about:
+        options["_draws"] = draws(folder.resolve(), about["draws"])
     with tempfile.TemporaryDirectory() as copy:
         shutil.copy(folder / "sweep.json", copy)
         others = (json.dumps(each) + "\n" for each in records(folder) if each != record)
@@ -60,4 +71,4 @@ if __name__ == "__main__":
     for folder in parser.parse_args().folders:
         for record in sample(folder):
             gap = largest_gap(record, rerun(folder, record))
-            print(folder.name, *key(record), f"gap {gap:.6f}", flush=True)
+            print(folder, *key(record), f"gap {gap:.6f}", flush=True)
