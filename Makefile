@@ -44,8 +44,9 @@ released-notebooks: .venv/installed
 site: .venv/installed-dev
 	$(BIN)/python tools/build_site.py
 
-claims: .venv/installed
-	$(BIN)/dglib claims --out results --no-run > docs/claims.md
+# Its plots need Chrome or Chromium.
+claims: .venv/installed-dev
+	$(BIN)/python tools/write_claims.py
 
 benchmarks: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -309,9 +309,8 @@ def list_(
 def claims(
     out: Out,
     preset: Preset = "laptop",
-    only: Annotated[str | None, typer.Option(help="Claim numbers or experiments' names.")] = None,
+    only: Annotated[str | None, typer.Option(help="Claims, plans or experiments.")] = None,
     run: Annotated[bool, typer.Option(help="Run what OUT does not hold yet.")] = True,
-    confirm: Annotated[bool, typer.Option(help="Go on from each plan to its runs.")] = True,
     workers: Workers = 1,
     ray: Ray = None,
     pairs: Set = None,
@@ -321,7 +320,7 @@ def claims(
 
     if run:
         chosen, config = None if only is None else _items(only), _config(pairs, dglib.sweep)
-        ledger.reproduce(out, preset.lower(), chosen, workers, ray, not confirm, **config)
+        ledger.reproduce(out, preset.lower(), chosen, workers, ray, **config)
     print(page.page(out, preset.lower()), end="")
 
 

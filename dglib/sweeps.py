@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from dglib.data.catalog import Source
     from dglib.data.domains import Domains
     from dglib.reports.tables import Table
-    from dglib.study.search import Draws
 
 MOST_WORKERS = 512
 
@@ -48,7 +47,6 @@ def sweep(
     dry_run: bool = False,
     progress: bool = True,
     callback: Callback | None = None,
-    _draws: "Draws | None" = None,
     **config: Any,
 ) -> Any:
     """Run what `out` does not hold yet, and return its `Study`. A dry run returns an estimate.
@@ -77,9 +75,7 @@ def sweep(
         "leave_one_out": bool(leave_one_out),
     } | ({"ensemble": True} if ensemble else {})
     earlier, done = folder.earlier_work(out)
-    asked = request.Request(
-        data, out, find_preset(preset), entries, budget, earlier, _draws, callback
-    )
+    asked = request.Request(data, out, find_preset(preset), entries, budget, earlier, callback)
     if equal_compute:
         asked = asked.with_equal_compute(config)
     asked.check()

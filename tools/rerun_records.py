@@ -13,8 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import dglib
-from dglib.reproduction.confirmation import PLAN
-from dglib.study.search import Draws
 
 Record = dict[str, Any]
 
@@ -27,13 +25,6 @@ def key(record: Record) -> list[Any]:
     return [record[name] for name in ("algorithm", "held_out", "seed", "trial")]
 
 
-def draws(folder: Path, words: str) -> Draws:
-    """Of a confirmation's stage. After tuning, its runs take their settings from the plan."""
-    if folder.name == "tuning":
-        return Draws(words)
-    return Draws(words, json.loads((folder.parent / PLAN).read_bytes())["settings"])
-
-
 def rerun(folder: Path, record: Record) -> Record:
     """Resume a copy of the sweep that lacks this record."""
     about = json.loads((folder / "sweep.json").read_bytes())
@@ -42,8 +33,6 @@ def rerun(folder: Path, record: Record) -> Record:
     data = dglib.load(about["dataset"], angles=angles)
     options = about.get("overrides", {}).get(label, {}) | {"preset": about["preset"]}
     options |= {"targets": [held_out], "seeds": [seed], "trials": trial + 1, "progress": False}
-    if "draws" in about:
-        options["_draws"] = draws(folder.resolve(), about["draws"])
     with tempfile.TemporaryDirectory() as copy:
         shutil.copy(folder / "sweep.json", copy)
         others = (json.dumps(each) + "\n" for each in records(folder) if each != record)

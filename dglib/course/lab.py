@@ -11,6 +11,7 @@ from dglib.course.files import RESULTS
 from dglib.errors import DglibError, unknown
 from dglib.hparams import Settings, hparam
 from dglib.reproduction import ledger, views
+from dglib.reproduction.claims import CLAIMS
 from dglib.reproduction.experiments import experiments
 from dglib.study import records
 from dglib.study.search import Entry
@@ -92,12 +93,12 @@ class Lab:
     def findings(self) -> dict[int, ledger.Finding]:
         """A verdict on each claim."""
         if self.live:
-            strict = [str(n) for n in ledger.CLAIMS] if self.preset == "paper" else None
+            strict = [str(n) for n in CLAIMS] if self.preset == "paper" else None
             ledger.reproduce(self.out, self.preset, strict, workers=1, ray=None)
         else:
-            self._announce_recorded("results/laptop", "the verdicts are from ")
+            self._announce_recorded("results", "the verdicts are from ")
             self._say_how_to_run("pacs")
-        return ledger.findings(self.out / self.preset)
+        return ledger.findings(self.out, preset=self.preset)
 
 
 def _only(study: Study, labels: list[str]) -> Study:

@@ -30,15 +30,15 @@ def mark(figure: go.Figure) -> go.Figure:
 
 
 def claim_figure(number: int) -> go.Figure:
-    """A claim's verdict at `laptop` scale, with each of its comparisons."""
-    return mark(views.claim_figure(number, ledger.findings(RESULTS / "laptop", [number])[number]))
+    """A claim's verdict, with each of its comparisons."""
+    return mark(views.claim_figure(number, ledger.findings(RESULTS, [number])[number]))
 
 
 def verdicts() -> str:
     """Each claim with its verdict, as Markdown."""
-    found = ledger.findings(RESULTS / "laptop")
-    rows = [[str(n), CLAIMS[n].statement, each.verdict] for n, each in found.items()]
-    main = f'The main claim, "{CLAIMS[1].statement}", is **{found[1].verdict}**.'
+    found = ledger.findings(RESULTS)
+    rows = [[str(n), CLAIMS[n].statement, each.sentence] for n, each in found.items()]
+    main = f'The main claim, "{CLAIMS[1].statement}", is **{found[1].sentence}**.'
     return f"{RECORDED}. {main}\n\n{markdown_grid([['#', 'Claim', 'Verdict'], *rows])}"
 
 

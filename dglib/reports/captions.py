@@ -1,6 +1,7 @@
 """The words that go with a table."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from statistics import fmean
 from typing import Any
 
@@ -10,7 +11,7 @@ from dglib.errors import some
 from dglib.study.results import Results
 from dglib.study.selection import CAPTIONS
 
-_NOT_SETTINGS = "measure_discrepancy", "metric"  # they say what is measured
+_NOT_SETTINGS = "measure_discrepancy", "measure_gradient", "metric"  # they say what is measured
 _ABOUT_THE_TESTS = [
     "Gain over ERM is how much better the average is than ERM's on the same seeds. The true gain "
     "is likely to lie in the brackets, which are its 95% interval.",
@@ -31,6 +32,19 @@ def _model(settings: dict[str, Any]) -> str:
     return f"{name} fine-tuned" if settings["pretrained"] else f"{name} from scratch"
 
 
+def _estimators(algorithms: dict[str, dict[str, Any]]) -> list[str]:
+    """Which estimator the `doml` rows have, where their labels do not say."""
+    rows = defaultdict(list)
+    for label, settings in algorithms.items():
+        if re.match(r"doml\b", label) and "estimator=" not in label:
+            rows[settings["estimator"]].append(label)
+    return [
+        f"{'doml' if len(rows) == 1 else some(labels)} with "
+        + ("the paper's estimator, ce-gap" if name == "ce-gap" else f"the {name} variant")
+        for name, labels in rows.items()
+    ]
+
+
 def what_was_trained(study: Results) -> str:
     about = study.about
     if "source" in about:
@@ -47,7 +61,7 @@ def what_was_trained(study: Results) -> str:
     parts = [f"preset {about['preset']}", *sorted(models), f"{about['split']} splits", budget]
     if changed:
         parts.append("with " + ", ".join(changed))
-    return "; ".join(parts + machines)
+    return "; ".join(parts + _estimators(about["algorithms"]) + machines)
 
 
 def caption(study: Results, selection: str) -> str:

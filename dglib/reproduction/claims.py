@@ -1,11 +1,13 @@
-"""The papers' ten claims, each as comparisons that the records can settle."""
+"""The papers' claims, each as comparisons between the rows of a plan, and the rule of a verdict."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
-from dglib.reproduction import experiments as e
 from dglib.reproduction import published
+from dglib.reproduction.experiments import ABLATIONS, BASELINES
+from dglib.reproduction.plans import ABLATION_ROWS
 from dglib.study import statistics
 
 MARGIN = 0.3  # points: the smallest difference that MetaReg's supplement counts as a gain
@@ -14,15 +16,14 @@ ANSWERS = "supported", "contradicted", "not reproduced"
 
 
 class Comparison(NamedTuple):
-    """`a` - `b` on one experiment's averages. The claim needs it above 0, or below `under`."""
+    """Row `a` minus row `b`. The claim needs it above 0, or below `under`."""
 
-    experiment: str
     a: str
     b: str
     quantity: str = "accuracy"  # or a discrepancy: "sources" or "target"
     under: float | None = None
     domain: str | None = None  # one target, instead of the average
-    matters: float = MARGIN  # how far on the claim's side the paper puts it
+    matters: float | None = MARGIN  # the gain that the paper claims
 
     def margins(self, differences: list[float]) -> list[float]:
         """Signed so that the claim needs them above 0."""
@@ -34,13 +35,8 @@ class Claim:
     statement: str
     published: str
     comparisons: list[Comparison] = field(default_factory=list)
-    remarks: Callable[[str], str] = lambda preset: ""
-    controls: list[Comparison] = field(default_factory=list)  # shown, and no part of the verdict
-    desktop: list[Comparison] = field(default_factory=list)  # likewise, from that preset's runs
-
-    @property
-    def experiments(self) -> list[str]:
-        return list(dict.fromkeys(c.experiment for c in self.comparisons)) or ["hull"]
+    related: tuple[str, ...] = ()  # experiments that bear on it, and carry no verdict
+    remark: str = ""
 
 
 def verdict(margins: list[list[float]], matters: Sequence[float | None] = ()) -> str:
@@ -65,102 +61,97 @@ def _one_is_negative(found: list[statistics.Interval]) -> bool:
     return any(i.mean < 0 and p < 0.05 for i, p in zip(found, corrected, strict=True))
 
 
-def _as_published(experiment: str, a: str, b: str) -> Comparison:
-    gain = published.average(experiment, a) - published.average(experiment, b)
-    return Comparison(experiment, a, b, matters=round(gain, 1))
+def _as_published(table: str, a: str, b: str) -> Comparison:
+    specs = dict(zip(ABLATION_ROWS, ABLATIONS, strict=True))
+    first, second = (published.average(table, specs.get(row, row)) for row in (a, b))
+    return Comparison(a, b, matters=round(first - second, 1))
 
 
-def _doml_beats_all(experiment: str) -> list[Comparison]:
-    return [_as_published(experiment, "doml", rival) for rival in ["erm", *e.BASELINES]]
+def _doml_beats_all(table: str) -> list[Comparison]:
+    return [_as_published(table, "doml", rival) for rival in ["erm", *BASELINES]]
 
 
-def _lower(experiment: str, higher: str, lower: str, quantity: str) -> Comparison:
-    return Comparison(experiment, higher, lower, quantity, matters=DISCREPANCY_MARGIN)
+def _lower(higher: str, lower: str, quantity: str) -> Comparison:
+    return Comparison(higher, lower, quantity, matters=DISCREPANCY_MARGIN)
 
 
-def _set_size_remarks(preset: str) -> str:
-    stand_in = "" if preset == "paper" else "RotatedMNIST's five sources stand in for DomainNet's. "
-    return stand_in + (
-        "The verdict is on accuracy at equal steps. The three sets hold 5, 25 and 55 episodes, so "
-        "a step that visits every episode costs more with each. dglib draws one episode per step, "
-        "and then smaller sets make the mean step cheaper: the report gives the seconds."
-    )
+def _no_gain(a: str, b: str, domain: str | None = None) -> Comparison:
+    return Comparison(a, b, under=MARGIN, domain=domain, matters=None)
 
 
-_PAIR, _ON_DESKTOP = ("erm", "doml"), ("pacs", "rotated-mnist")
+_INVARIANT = ABLATION_ROWS[0]
 CLAIMS = {
     1: Claim(
         "DOML beats ERM and ten other baselines on PACS",
         "86.8, against 85.5 for ERM and 86.3 for the best baseline (DOML, Tables 2 and 5)",
         _doml_beats_all("pacs"),
-        controls=[Comparison("pacs", e.USUAL_MOMENTUM, other, matters=1.3) for other in _PAIR],
-        desktop=[Comparison(name, "doml", "erm") for name in _ON_DESKTOP],
+        ("pacs",),
     ),
     2: Claim(
         "DOML beats ERM and ten other baselines on DomainNet",
         "44.2, against 40.9 for ERM and 41.5 for the best baseline (DOML, Tables 2 and 6)",
         _doml_beats_all("domainnet"),
+        ("domainnet",),
     ),
     3: Claim(
         "Discrepancy is the best inner and outer objective, and no outer loop is the worst",
         "disc/disc 86.8, the other pairs 84.7 to 85.9, no outer loop 83.7 (DOML, Table 3)",
-        [_as_published("ablations", "doml", other) for other in e.ABLATIONS]
-        + [_as_published("ablations", other, e.INVARIANT) for other in e.ABLATIONS[1:]],
+        [_as_published("ablations", "doml", other) for other in ABLATION_ROWS]
+        + [_as_published("ablations", other, _INVARIANT) for other in ABLATION_ROWS[1:]],
+        ("ablations",),
     ),
     4: Claim(
         "DOML and invariant learning lower the discrepancy between sources",
         "a plot, in which both lie below ERM (DOML, Figure 3a)",
-        [_lower("ablations", "erm", other, "sources") for other in ("doml", e.INVARIANT)],
-        desktop=[_lower(name, "erm", "doml", "sources") for name in _ON_DESKTOP],
+        [_lower("erm", other, "sources") for other in ("doml", _INVARIANT)],
+        ("ablations",),
     ),
     5: Claim(
         "DOML lowers the discrepancy to the target the most",
         "plots, in which DOML lies below ERM and invariant learning (DOML, Figures 3b and 4)",
-        [_lower("ablations", other, "doml", "target") for other in ("erm", e.INVARIANT)],
-        desktop=[_lower(name, "erm", "doml", "target") for name in _ON_DESKTOP],
+        [_lower(other, "doml", "target") for other in ("erm", _INVARIANT)],
+        ("ablations",),
     ),
     6: Claim(
         "More sizes of meta-source set help, and cost more",
         "a plot on DomainNet, rising from {4} to {4, 3} to {4, 3, 2} (DOML, Figure 5)",
-        [Comparison("set-sizes", e.SET_SIZES[i + 1], e.SET_SIZES[i]) for i in range(2)],
-        _set_size_remarks,
+        [Comparison(more, fewer) for fewer, more in pairwise(["4", "4+3", "4+3+2"])],
+        ("set-sizes",),
     ),
     7: Claim(
         "The target's distance to the sources' convex hull is at most the outer plus the inner "
         "objective",
         "a proof, with no figure (DOML, Corollary 1)",
-        remarks=lambda _: (
-            "Checked on DOML's features for PACS with the closed-form discrepancy, self-pairs "
-            "kept, which is an exact pseudo-metric. The outer term alone already bounds the "
-            "distance, because every source lies in the hull."
-        ),
+        related=("hull",),
+        remark="No run could contradict it: every source lies in the hull, so the outer term "
+        "alone bounds the distance. The distance is the closed form with self-pairs kept, which is "
+        "an exact pseudo-metric.",
     ),
     8: Claim(
         "MetaReg helps inside the sources' range of angles, and not outside it",
         "from 95.9 to 96.7 at 20°, and from 57.3 to 56.8 at 60° (MetaReg supplement, Table 2)",
-        [
-            Comparison("metareg-digits", e.WHOLE_NETWORK, "erm", domain="20", matters=0.8),
-            Comparison(
-                "metareg-digits", e.WHOLE_NETWORK, "erm", under=MARGIN, domain="60", matters=0.8
-            ),
-        ],
-        lambda _: "The sources are 0°, 10° and 30°. `meta_fraction=0` is a plain L1 penalty.",
-        [Comparison("metareg-digits", e.WHOLE_NETWORK, e.PLAIN_L1, domain="20", matters=0.8)],
-        [Comparison("rotated-mnist", "metareg", "erm", domain=angle) for angle in ("30", "75")],
+        [Comparison("metareg", "erm", domain="20", matters=0.8), _no_gain("metareg", "erm", "60")],
+        ("metareg-digits",),
+        "The sources are 0°, 10° and 30°. The two controls keep the size of the learnt φ, and "
+        "forget which weight each entry belongs to.",
     ),
     9: Claim(
         "Unrolling helps up to 3 steps, then levels off",
         "83.41, 83.57, 83.71, 83.66 and 83.72 for 1 to 5 steps (MetaReg supplement, Table 1)",
-        [Comparison("metareg-pacs", e.UNROLLED[3], e.UNROLLED[1])]
-        + [Comparison("metareg-pacs", e.UNROLLED[k], e.UNROLLED[3], under=MARGIN) for k in (4, 5)],
-        lambda _: "The supplement does not name that table's data set. PACS is used here.",
+        [Comparison("metareg", "unroll=1"), *(_no_gain(f"unroll={k}", "metareg") for k in (4, 5))],
+        ("metareg-pacs",),
     ),
     10: Claim(
         "All-but-one training gains nothing on PACS and sentiment",
         "a sentence, with no figure (MetaReg supplement)",
-        [
-            Comparison(experiment, e.ALL_BUT_ONE, e.UNROLLED[3], under=MARGIN)
-            for experiment in ("metareg-pacs", "metareg-amazon")
-        ],
+        [_no_gain("all-but-one", "metareg")],
+        ("metareg-pacs", "metareg-amazon"),
+        "The plans test it on PACS alone.",
+    ),
+    11: Claim(
+        "MetaReg beats ERM on PACS",
+        "83.4 to 83.7, with no baseline beside it (MetaReg supplement, Table 1)",
+        [Comparison("metareg", "erm")],
+        ("metareg-pacs",),
     ),
 }

@@ -1,4 +1,4 @@
-"""The sweeps behind the claims and the notebooks. Each is stored as `OUT/PRESET/NAME`."""
+"""The sweeps behind the tables and the notebooks. Each is stored as `OUT/PRESET/NAME`."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -27,7 +27,6 @@ UNROLLED = {depth: f"metareg:unroll={depth}" for depth in range(1, 6)}
 ALL_BUT_ONE = "metareg:unroll=3:all_but_one=true"
 ESTIMATORS = [f"doml:estimator={name}" for name in ("closed-form", "critic", "ce-gap")]
 TANGENT = "doml:estimator=closed-form:root=tangent"
-USUAL_MOMENTUM = "doml:adam_beta1=0.9"  # DOML's search draws 0 or 0.5, and its rivals have 0.9
 AVERAGED = ["erm", "erm:average=ema", "erm:average=swad"]
 RECIPES = [*AVERAGED, *(spec.replace("erm", "erm:steps=1000") for spec in AVERAGED)]
 # DOML's meta-test steps away from the averaged weights, so one row goes without it.
@@ -55,8 +54,7 @@ class Experiment:
 
 def experiments(preset: str) -> dict[str, Experiment]:
     paper = preset == "paper"
-    rows = [*METHODS, "doml:estimator=ce-gap"] if paper else METHODS  # what the authors ran
-    everything = Experiment("pacs", rows, 20, 3, options={"equal_compute": True})
+    everything = Experiment("pacs", METHODS, 20, 3, options={"equal_compute": True})
     measured = {"measure_discrepancy": True}
     recipes = Experiment("pacs", RECIPES, trials=5, options={"ensemble": True})
     if preset != "laptop":  # only there is 1,000 steps a longer run

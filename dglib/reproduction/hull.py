@@ -45,6 +45,16 @@ def recorded(folder: Path) -> list[dict[str, Any]]:
     return read_stored(path, FORMAT, _SHAPE)["runs"] if path.exists() else []
 
 
+def whole(out: Path, preset: str) -> list[dict[str, Any]]:
+    """The check's runs at this preset, or else at `laptop`. Empty until all are there."""
+    found = (recorded(out / scale / "hull") for scale in (preset, "laptop"))
+    return next((runs for runs in found if len(runs) == RUNS), [])
+
+
+def holds(runs: list[dict[str, Any]]) -> bool:
+    return all(run["hull"] <= run["outer"] + run["inner"] for run in runs)
+
+
 def run(data: Domains, folder: Path, preset: str, **config: Any) -> None:
     runs = recorded(folder)
     for seed, target in list(product(range(SEEDS), data.domains))[len(runs) :]:

@@ -1,5 +1,6 @@
 """Does a lower discrepancy go with a higher target accuracy, among the runs that measure both?"""
 
+from collections.abc import Container
 from pathlib import Path
 from statistics import fmean
 
@@ -13,11 +14,11 @@ KINDS = "sources", "target"
 FEWEST_RUNS = 12
 
 
-def measured_runs(root: Path) -> pd.DataFrame:
-    """Of every sweep below `root`, but for a confirmation's own, which are looked at only once."""
+def measured_runs(root: Path, unread: Container[Path] = ()) -> pd.DataFrame:
+    """Of every sweep in `root`, but for the folders `unread`, whose plans are not complete."""
     rows = []
-    for path in sorted(root.rglob(records.SWEEP)):
-        if path.parent.name == "fresh":
+    for path in sorted(root.glob(f"*/{records.SWEEP}")):
+        if path.parent in unread:
             continue
         study = Study.open(path.parent)
         for key, choice in study._scored("training-domain").items():

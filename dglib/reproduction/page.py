@@ -1,117 +1,219 @@
-"""The page of verdicts, written from the records."""
+"""The reproduction report, written from the records."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
 
-from dglib.reports.formats import markdown_grid, number
-from dglib.reproduction import ledger, link
-from dglib.reproduction.claims import ANSWERS, CLAIMS, DISCREPANCY_MARGIN, MARGIN, Claim
-from dglib.reproduction.confirmation import Budget
-from dglib.reproduction.evidence import gather
-from dglib.study import records
-from dglib.sweeps import Study
+from dglib.reports import captions
+from dglib.reports.formats import markdown_grid, markdown_text, number
+from dglib.reproduction import hull, ledger, link
+from dglib.reproduction.claims import CLAIMS, DISCREPANCY_MARGIN, MARGIN, Comparison
+from dglib.reproduction.evidence import Evidence
+from dglib.reproduction.ledger import Answer, Finding
+from dglib.reproduction.plans import plans
+from dglib.study import statistics
 from dglib.training.presets import find_preset
 
-ORIGIN = """\
-`make claims` writes this page from `results/`. Published figures are from the DOML paper and
-MetaReg's supplement, cited in [methods.md](methods.md). Every other figure is measured."""
 RULE = f"""\
 ## The rule
 
-A claim is a set of comparisons. Each is a difference between two methods, averaged over the
-targets, paired by seed, and tested with Student's t at two-sided p < 0.05. "Helps" needs a
-difference above 0. "Gains nothing" needs one below {MARGIN} points, the smallest that MetaReg's
-supplement counts as a gain.
+Every figure here is measured, unless it is marked as published. [methods.md](methods.md) cites the
+papers. A verdict comes only from a plan in `dglib/reproduction/plans.py`:
 
-1. **Tune.** Source validation, averaged over {Budget.tuning_seeds} seeds, picks one of
-   {Budget.trials} settings for each method and target. Depths of unrolling, all-but-one and the
-   set sizes share their method's.
-2. **Plan.** A pilot on other seeds measures each difference's spread. `plan.json` then fixes the
-   settings, the difference that matters, and as many seeds as would show it 9 times in 10, up to
-   {Budget.most_seeds}. That difference is the published one. For a plot it is {MARGIN} points, or
-   {DISCREPANCY_MARGIN} of discrepancy.
-3. **Confirm** on those fresh seeds. There is no verdict from them until all are in.
+1. **Rows are matched.** They share ERM's network, rate, batch size, dropout, steps, seeds and
+   batches, and differ only in the method's own settings.
+2. **Strengths are chosen anew for each seed and target**, from a small grid, by source validation.
+   A tie goes to the default. Tuning once would [repeat its luck](results.md#why-rows-are-matched)
+   in every seed.
+3. **The plan is committed before its runs**, and read once, when all of them are in.
+
+A comparison is a difference between two rows, averaged over the targets, paired by seed, and tested
+with Student's t at two-sided p < 0.05. The gain that matters is the published one, or else {MARGIN}
+points, or {DISCREPANCY_MARGIN} of discrepancy. "Gains nothing" needs less than {MARGIN} points. A
+run that diverged counts as a constant prediction. Intervals cover the seeds, and not the choice of
+test images.
 
 - **supported**: every comparison goes the claim's way.
 - **contradicted**: one goes the other way, after Holm's correction within the claim.
 - **not reproduced**: neither, and a gain is below the one that matters, after Holm's correction.
 - **inconclusive**: none of these.
-- **not run**: a run that the claim needs is absent.
-
-A confirmation's interval covers the seeds, and not the luck of the search or the choice of test
-images. Until a claim is confirmed, its verdict is from the few repetitions of its experiment, and
-cannot be "not reproduced". Differences that are all equal get the sign test.
-Claim 7 is an inequality: it is supported if it holds in every run, and contradicted otherwise."""
+- **not tested**: no complete plan has the claim's method on its data, with a network that trains as
+  the claim's does. Frozen features give [related evidence](results.md), and no verdict."""
 LINK = """\
 ## Does a lower discrepancy go with a higher accuracy?
 
 Rank correlations of each discrepancy with target accuracy, among the runs of one sweep and target.
 The theory expects them to be negative. In brackets, source validation is held equal. Runs share
 seeds, so these describe the records and test nothing. The discrepancy to the target is measured
-with the target's labels, so a more accurate model tends to have less of it anyway."""
-LIMITS = {
-    "smoke": "At `smoke` scale a verdict tests plumbing, and means nothing.",
-    "laptop": "At `laptop` scale this does not settle the claim for a fine-tuned ResNet-50.",
-    "desktop": "At `desktop` scale nothing is tuned, and the images are smaller than the paper's.",
-    "paper": "",
+with the target's labels, so a more accurate model tends to have less of it anyway. A sweep's own
+report says which of DOML's estimators it had."""
+_QUANTITIES = {
+    "accuracy": "accuracy",
+    "sources": "discrepancy among sources",
+    "target": "discrepancy to the target",
 }
+ON_GPU = "doml-paper"  # the plan that would settle the main claim
 
 
-def page(out: Path, preset: str) -> str:
+def page(out: Path, preset: str, figures: Mapping[str, str] | None = None) -> str:
+    """`figures` has, by a plan's name, the address of its plot against strength."""
     preset = find_preset(preset)
-    found = ledger.findings(out / preset)
-    summary = [["#", "Claim", f"Verdict at `{preset}` scale", "Confirmed by a plan"]]
-    for n, each in found.items():
-        planned = "yes" if each.confirmed else "no" if CLAIMS[n].comparisons else "needs none"
-        summary.append([str(n), CLAIMS[n].statement, each.verdict, planned])
-    parts = ["# The papers' claims", _opening(found, preset), markdown_grid(summary), ORIGIN, RULE]
-    for n, each in found.items():
-        parts += _section(n, each, out, preset)
-    return "\n\n".join(filter(None, [*parts, _link(out, preset)])) + "\n"
+    found = ledger.findings(out, preset=preset)
+    summary = [["#", "Claim", "Published", "Verdict"]]
+    summary += [
+        [str(n), CLAIMS[n].statement, CLAIMS[n].published, found[n].sentence] for n in found
+    ]
+    parts = ["# The papers' claims", opening(found), markdown_grid(summary)]
+    for n, finding in found.items():
+        if finding.verdict != ledger.NOT_TESTED:
+            parts += [f"## {n}. {CLAIMS[n].statement}", CLAIMS[n].remark]
+            for answer in finding.answers:
+                parts += _answer(answer, (figures or {}).get(answer.evidence.plan.name))
+            if not finding.answers:
+                parts.append(_hull(finding, out, preset))
+    parts += [_plans(out, preset), RULE, "" if preset == "smoke" else _link(out)]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _opening(found: dict[int, ledger.Finding], preset: str) -> str:
-    answered = sum(each.verdict in ANSWERS for each in found.values())
-    sentences = [f"At `{preset}` scale, {answered} of the {len(found)} claims have an answer."]
-    for verdict in ANSWERS:
-        numbers = [n for n, each in found.items() if each.verdict == verdict]
-        if statements := [f'"{CLAIMS[n].statement}" ({n})' for n in numbers]:
-            sentences.append(f"**{verdict.capitalize()}:** {'; '.join(statements)}.")
-    for verdict in "inconclusive", "not run":
-        if rest := [str(n) for n, each in found.items() if each.verdict == verdict]:
-            sentences.append(f"**{verdict.capitalize()}:** {', '.join(rest)}.")
+def opening(found: dict[int, Finding]) -> str:
+    main = found[1]
+    sentences = [f"The main claim, that DOML beats ERM and others on PACS, is **{main.sentence}**."]
+    if main.answers:
+        comparison, interval = next(iter(main.answers[0].intervals.items()))
+        sentences.append(
+            f"DOML minus ERM is {interval.mean:+.2f} points (95% interval {_range(interval)}), "
+            f"where the paper has +{comparison.matters}."
+        )
+    else:
+        done, planned = main.unfinished[0].progress
+        sentences.append(
+            f"Its comparison {main.unfinished[0].plan.scale} has {done} of its {planned} runs, and is read "
+            "when all are in."
+        )
+    others = {n: each for n, each in found.items() if n != 1}
+    sentences += [
+        f'Claim {n}, "{CLAIMS[n].statement}", is {each.sentence}.'
+        for n, each in others.items()
+        if each.answers
+    ]
+    if untested := sum(each.verdict == ledger.NOT_TESTED for each in others.values()):
+        sentences.append(f"Of the other {len(others)} claims, {untested} are not tested.")
     return "\n".join(sentences)
 
 
-def _section(n: int, found: ledger.Finding, out: Path, preset: str) -> list[str]:
-    claim, command = CLAIMS[n], f"dglib claims --only {n} --out {out.name} --preset"
-    opening = [f"## {n}. {claim.statement}", f"**Published:** {claim.published}."]
-    if found.verdict == "not run":
-        return [*opening, f"**Verdict: not run.** To run it at full scale: `{command} paper`"]
+def _range(interval: statistics.Interval, digits: str = "+.2f") -> str:
+    return f"{number(interval.low, digits)} to {number(interval.high, digits)}"
+
+
+def _answer(answer: Answer, figure: str | None) -> list[str]:
+    evidence, plan = answer.evidence, answer.evidence.plan
+    assert evidence.study
+    trained = markdown_text(captions.what_was_trained(evidence.study))
+    claimed = list(answer.intervals)
+    first = claimed[0]
+    each_target = [first._replace(domain=d) for target in plan.held_out for d in target]
+    controls = [first._replace(a=a, b=b) for a, b in plan.controls]
+    shown = controls if first.domain else each_target + controls
     return [
-        *opening,
-        found.evidence,
-        claim.remarks(preset),
-        f"**Verdict: {found.verdict}.** {LIMITS[preset]}".strip(),
-        _on_desktop(claim, out / "desktop") if preset == "laptop" else "",
-        f"To rerun it, delete its folders and run `{command} {preset}`.",
+        f"**It is {answer.verdict} {answer.scale}.** The plan `{plan.name}` has {plan.seeds} seeds "
+        f"(`{plan.preset}/{plan.folder}`: {trained}).",
+        _comparisons(evidence, claimed, shown),
+        _strengths(evidence, first) if first.quantity == "accuracy" else "",
+        f"![Accuracy against each method's strength, with ERM's line.]({figure})" if figure else "",
     ]
 
 
-def _on_desktop(claim: Claim, root: Path) -> str:
-    begun = [c for c in claim.desktop if (root / c.experiment / records.SWEEP).exists()]
-    studies = {c.experiment: Study.open(root / c.experiment) for c in begun}
-    found = [each for c in begun if (each := gather(studies[c.experiment], c)).differences]
-    if not found:
-        return ""
-    used = {each.comparison.experiment: studies[each.comparison.experiment] for each in found}
-    grid = ledger.evidence_grid([], found)
-    return f"**At `desktop` scale:** {ledger.sources(used, root)}.\n\n{grid}"
+def _comparisons(evidence: Evidence, claimed: list[Comparison], shown: list[Comparison]) -> str:
+    grid = [["A − B", "Of", "Mean of A", "Mean of B", "Difference", "95% interval", "Needs"]]
+    for place, c in enumerate(claimed + shown):
+        interval = statistics.interval(evidence.differences(c))
+        digits = ".2f" if c.quantity == "accuracy" else ".3f"
+        means = (_mean(evidence.by_seed(row, c.quantity, c.domain), digits) for row in (c.a, c.b))
+        needs = f"above 0; {c.matters:g} matters" if c.under is None else f"below {c.under}"
+        grid.append(
+            [
+                f"{c.a} − {c.b}",
+                _QUANTITIES[c.quantity] + (f" on {markdown_text(c.domain)}" if c.domain else ""),
+                *means,
+                number(interval.mean, "+" + digits),
+                _range(interval, "+" + digits),
+                needs if place < len(claimed) else "no part of the verdict",
+            ]
+        )
+    return markdown_grid(grid)
 
 
-def _link(out: Path, preset: str) -> str:
+def _mean(by_seed: dict[int, float], digits: str) -> str:
+    return format(fmean(by_seed.values()), digits) if by_seed else ""
+
+
+def _strengths(evidence: Evidence, first: Comparison) -> str:
+    """The whole curve over each row's grid, and the most that any choice from it could gain."""
+    head = ["Row", "Strength", "Times chosen", "Source validation", "Target"]
+    grid = [[*head, "Gradient beside the task's", "Discrepancy among sources"]]
+    columns = {"validation": ".2f", "accuracy": ".2f", "gradient": ".2f", "sources": ".3f"}
+    for name, row in evidence.plan.rows.items():
+        for strength, times in sorted(evidence.times_chosen(name).items()):
+            means = [
+                _mean(evidence.by_seed(name, quantity, first.domain, strength), digits)
+                for quantity, digits in columns.items()
+            ]
+            choice = ["", ""] if strength is None else [f"{row.key}={strength:g}", str(times)]
+            grid.append([name, *choice, *means])
+    if not any(line[-1] for line in grid[1:]):
+        grid = [line[:-1] for line in grid]
+    best = max(
+        fmean(evidence.by_seed(first.a, "accuracy", first.domain, strength).values())
+        for strength in evidence.grids[first.a]
+    )
+    gain = best - fmean(evidence.by_seed(first.b, "accuracy", first.domain).values())
+    return (
+        f"{markdown_grid(grid)}\n\nAn **oracle** that picked {first.a}'s strength by the target "
+        f"would have {gain:+.2f} points over {first.b}."
+    )
+
+
+def _hull(finding: Finding, out: Path, preset: str) -> str:
+    runs = hull.whole(out, preset)
+    means = {key: fmean(run[key] for run in runs) for key in ("hull", "outer", "inner")}
+    return (
+        f"**It is {finding.verdict}, on features that were learnt on "
+        f"{markdown_text(runs[0]['backbone'])}.** The inequality holds in "
+        f"{sum(hull.holds([run]) for run in runs)} of {len(runs)} runs. On average the distance is "
+        f"{means['hull']:.3f}, the outer term {means['outer']:.3f} and the inner term "
+        f"{means['inner']:.3f}."
+    )
+
+
+def _plans(out: Path, preset: str) -> str:
+    grid = [["Plan", "Preset", "Claims", "Runs recorded", "Million passes"]]
+    everything = {name: Evidence(plan, out) for name, plan in plans(preset == "smoke").items()}
+    for name, evidence in everything.items():
+        plan, (done, planned) = evidence.plan, evidence.progress
+        claims, passes = ", ".join(map(str, plan.claims)), plan.passes() / 1e6
+        grid.append([f"`{name}`", plan.preset, claims, f"{done} of {planned}", f"{passes:,.1f}"])
+    text = (
+        "## The plans\n\n`dglib claims --preset PRESET --only PLAN --out results` runs one, and "
+        "resumes it. A pass is one example through the network, forward and back. Plans on the "
+        f"same network share their common runs.\n\n{markdown_grid(grid)}"
+    )
+    if ON_GPU not in everything or everything[ON_GPU].complete:
+        return text
+    settling = everything[ON_GPU]
+    return (
+        f"{text}\n\n**What would settle claim 1** at the paper's scale is `{ON_GPU}`: DOML, ERM "
+        f"and the ten baselines {settling.plan.scale}, on {settling.plan.seeds} seeds. It needs a "
+        f"GPU, and takes {settling.plan.passes() / 3.6e6:,.0f} hours for one that trains on 1,000 "
+        "images a second.\n\n"
+        f"```sh\ndglib claims --preset paper --only {ON_GPU} --out results\n```"
+    )
+
+
+def _link(out: Path) -> str:
     grid = [["Preset", "Data", "Runs", "Among sources", "To the target"]]
-    for scale in {"smoke": [], "laptop": ["laptop", "desktop"]}.get(preset, [preset]):
-        for dataset, runs in link.measured_runs(out / scale).groupby("dataset"):
+    unread = {e.plan.path(out) for p in plans().values() if not (e := Evidence(p, out)).complete}
+    for scale in "laptop", "desktop", "paper":
+        for dataset, runs in link.measured_runs(out / scale, unread).groupby("dataset"):
             if len(runs) >= link.FEWEST_RUNS and runs["group"].value_counts().max() > 3:
                 found = (link.correlations(runs, kind) for kind in link.KINDS)
                 cells = [f"{number(r, '+.2f')} ({number(held, '+.2f')})" for r, held in found]

@@ -34,8 +34,11 @@ def describe(
     data, asked = request.data, next(iter(request.plans.values())).request()
     identity = {key: asked[key] for key in ("dataset", "preset", "split")}
     identity |= {"domains": data.domains, "metric": request.scale.name}
-    if request.draws or "draws" in (earlier or {}):
-        identity["draws"] = request.draws and request.draws.words
+    if "draws" in (earlier or {}):
+        raise DglibError(
+            f"{request.out} holds runs whose settings were not drawn by their own search, so a "
+            "sweep cannot add to them. Choose another folder."
+        )
     about = earlier or {"versions": devices.versions(), "grids": [], "algorithms": {}}
     if earlier:
         refuse_another(earlier | {"metric": stored_scale(earlier).name}, identity, request.out)

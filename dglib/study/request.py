@@ -17,7 +17,7 @@ from dglib.study import ensembles, grids, search
 from dglib.study.grids import Grid
 from dglib.study.jobs import Job
 from dglib.study.records import Key, Record, run_folder
-from dglib.study.search import Draws, Entry
+from dglib.study.search import Entry
 from dglib.tasks import METRICS, Scale
 from dglib.tracking import Callback
 from dglib.training.config import newer_keys
@@ -35,7 +35,6 @@ class Request:
     entries: dict[str, Entry]
     budget: Grid  # the grid, but for its algorithms
     earlier: dict[str, Any] | None  # the folder's description, if it has any work
-    draws: Draws | None = None
     callback: Callback | None = None
 
     @cached_property
@@ -93,10 +92,7 @@ class Request:
 
     def job(self, key: Key) -> Job:
         entry, inherited = self.entries[key.algorithm], self.plans[key.algorithm].preset_values
-        if self.draws and self.draws.given:
-            drawn = self.draws.given[key.algorithm][",".join(key.held_out)]
-        else:
-            drawn = self.drawn(key.algorithm, 0 if self.draws else key.seed, key.trial)
+        drawn = self.drawn(key.algorithm, key.seed, key.trial)
         settings = inherited, entry.fixed, drawn
         users = self.plans[key.algorithm].code, self.callback
         return Job(key, entry.algorithm, self.preset, *settings, self.scale.name, METRICS, *users)

@@ -42,15 +42,6 @@ class Entry:
         return cls(label, method, located(fixed, method))
 
 
-@dataclass(frozen=True)
-class Draws:
-    """Settings from elsewhere than each repetition's own search."""
-
-    words: str  # they are stored, and a folder is held to them
-    # By label, then by the target's domains joined with commas. None: all repetitions draw alike.
-    given: Mapping[str, Mapping[str, dict[str, Any]]] | None = None
-
-
 def draw(defaults: Plan, fixed: Mapping[str, Any], seed: int, trial: int) -> dict[str, Any]:
     """Trial 0 is the defaults. Each repetition draws its own other trials.
 

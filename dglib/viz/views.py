@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Sequence
 from functools import cache
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from dglib.data.benchmarks.layouts import image_root
 from dglib.data.images.decoding import decode
 from dglib.errors import DglibError
 from dglib.reproduction.claims import CLAIMS, Comparison
-from dglib.reproduction.ledger import Finding
+from dglib.reproduction.ledger import Answer, Finding
 from dglib.reproduction.views import NAMED
+from dglib.study import statistics
 from dglib.viz import plots
-from dglib.viz.style import CYCLE, INK, TARGET, figure
+from dglib.viz.style import CYCLE, INK, TARGET, colour, figure, legend
 
 TILE = 112
 
@@ -43,29 +45,61 @@ def episodes_figure(n_sources: int, episodes: Sequence[tuple[int, Sequence[int]]
 def _comparison_name(comparison: Comparison) -> str:
     a, b, under = comparison.a, comparison.b, comparison.under
     where = f" at {comparison.domain}°" if comparison.domain else ""
-    if comparison.experiment.endswith("amazon"):
-        where += " on Amazon"
     needs = "" if under is None else f" (needs under {under})"
     between = "\n" if len(a + b + where + needs) > 30 else " "
     return f"{a}{between}− {b}{where}{needs}"
 
 
 def claim_figure(number: int, finding: Finding) -> go.Figure:
-    """A row for each of the claim's comparisons."""
-    claim = CLAIMS[number]
-    names = [*map(_comparison_name, claim.comparisons)] or ["bound − distance (needs 0 or more)"]
-    rows = {n: (i.mean, i.high - i.mean) for n, i in zip(names, finding.intervals, strict=False)}
-    in_points = claim.comparisons and claim.comparisons[0].quantity == "accuracy"
+    """A row for each of the claim's comparisons. One that is not tested has only its diamond."""
+    claim, answer = CLAIMS[number], finding.answers[0] if finding.answers else None
+    comparisons = list(answer.intervals) if answer else claim.comparisons
+    rows = {_comparison_name(c): (np.nan, np.nan) for c in comparisons}
+    if answer:
+        rows = {_comparison_name(c): (i.mean, i.high - i.mean) for c, i in answer.intervals.items()}
+    in_points = comparisons and comparisons[0].quantity == "accuracy"
     label = f"difference in {'accuracy (points)' if in_points else 'discrepancy'}, 95% interval"
-    title = f'Claim {number} is {finding.verdict}: "{claim.statement}"'
-    drawn = plots.intervals(title, rows or {"no runs": (np.nan, np.nan)}, label, zero=True)
-    if finding.confirmed:
-        pairs = zip(claim.comparisons, drawn.data[0].y, strict=True)
-        gains = {name: c.matters for c, name in pairs if c.under is None}
-        marker = {"symbol": "diamond-open", "size": 10, "color": INK}
-        spots = {"x": [*gains.values()], "y": [*gains], "mode": "markers", "marker": marker}
-        drawn.add_trace(spots | {"name": "the gain that the claim asks for", "showlegend": True})
+    verdict = f"{answer.verdict} {answer.scale}" if answer else finding.verdict
+    title = f'Claim {number} is {verdict}: "{claim.statement}"'
+    drawn = plots.intervals(title, rows or {"a theorem": (np.nan, np.nan)}, label, zero=True)
+    pairs = zip(comparisons, drawn.data[0].y, strict=False)
+    gains = {name: c.matters for c, name in pairs if c.under is None}
+    marker = {"symbol": "diamond-open", "size": 10, "color": INK}
+    spots = {"x": [*gains.values()], "y": [*gains], "mode": "markers", "marker": marker}
+    drawn.add_trace(spots | {"name": "the gain that the claim asks for", "showlegend": True})
     return drawn.update_layout(height=drawn.layout.height + 30 + 8 * len(rows))
+
+
+def strength_figure(answer: Answer) -> go.Figure:
+    """Accuracy and measured discrepancy over each row's grid, with ERM's line."""
+    evidence, domain = answer.evidence, next(iter(answer.intervals)).domain
+
+    def summary(row: str, quantity: str, strength: float | None = None) -> tuple[float, float]:
+        values = list(evidence.by_seed(row, quantity, domain, strength).values())
+        return fmean(values) if values else np.nan, statistics.standard_error(values)
+
+    def panel(quantity: str, title: str) -> go.Figure:
+        grids = {name: sorted(row.grid) for name, row in evidence.plan.rows.items() if row.grid}
+        traces, sizes = [], []
+        for name, shade in legend(grids).items():
+            x = [summary(name, "gradient", strength)[0] for strength in grids[name]]
+            y, errors = np.transpose([summary(name, quantity, s) for s in grids[name]])
+            curve: plots.Trace = {"x": plots.listed(x), "y": plots.listed(y), "name": name}
+            curve |= {"error_y": {"array": plots.listed(errors)}, "line": {"color": shade}}
+            traces.append(curve | {"mode": "lines+markers", "showlegend": True})
+            sizes += x
+        if "erm" in evidence.plan.rows:
+            level, ends = summary("erm", quantity)[0], (np.nanmin(sizes), np.nanmax(sizes))
+            traces.append(plots.path("erm", [(x, level) for x in ends], colour("erm"), "dash"))
+        xaxis = {"title": "strength: the method's gradient / the task's", "type": "log", "dtick": 1}
+        return figure(title, traces, xaxis, {})
+
+    panels = {"validation": "source validation (%)"}
+    panels["accuracy"] = f"accuracy at {domain}° (%)" if domain else "target accuracy (%)"
+    if evidence.plan.recipe.get("measure_discrepancy"):
+        panels["sources"] = "discrepancy among sources"
+    title = f"Mean ± standard error of {evidence.plan.seeds} seeds, {evidence.plan.scale}"
+    return plots.beside(title, *(panel(*each) for each in panels.items()), gap=0.07)
 
 
 def confusion_figure(view: dict[str, Any], target: str) -> go.Figure:
