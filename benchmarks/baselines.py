@@ -72,7 +72,7 @@ class SelfRegDraws(FixedDraws):
         return next(self.ours) * torch.arange(shape[0])
 
 
-class _Body(nn.Module):
+class TheirFeaturizer(nn.Module):
     def __init__(self, featurizer: nn.Module) -> None:
         super().__init__()
         self.featurizer, self.n_outputs = deepcopy(featurizer), WIDTH
@@ -101,7 +101,7 @@ def _pair(name: str) -> tuple[Any, Any, nn.Module]:
     draws: Any = FixedDraws()
     ours = method(network, method.Hparams.parse(SHARED | our_settings), SOURCES, STEPS, draws)
     hparams = hparams_registry.default_hparams(name, "PACS") | SHARED | their_settings
-    body = _Body(network.featurizer)
+    body = TheirFeaturizer(network.featurizer)
     if name == "ARM":
         hparams["batch_size"] = EXAMPLES
         _as_one_wider_layer(body.featurizer)

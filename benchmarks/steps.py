@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import timm
 import torch
@@ -72,13 +73,19 @@ def _bare_step(
 def step(
     checkout: Path | None, device: torch.device, backbone: str, compiled: bool = False
 ) -> dict[str, Any]:
-    """ERM and DOML steps with their data, a bare step, and the peer's ERM step."""
+    """ERM and DOML steps with their data, a bare step, and the peer's ERM step.
+
+    ERM is also timed without its batch norms folded, and with its first stage frozen.
+    """
     data, root = _pacs()
     batch_size, warm_up, calls = (8, 1, 1) if device.type == "cpu" else (32, 10, 32)
     config = {"backbone": backbone, "batch_size": batch_size, "compile": compiled}
 
     erm = trainer_for(data, "erm", device, **config)
     doml = trainer_for(data, "doml", device, **config)
+    frozen = trainer_for(data, "erm", device, **config, frozen_stages=1)
+    with mock.patch("dglib.models.resnets.fold_batch_norms"):
+        unfolded = trainer_for(data, "erm", device, **config)
     peer = peer_for(checkout, root, batch_size)
     peer.build(backbone, device)
     contenders = {
@@ -86,17 +93,17 @@ def step(
         "peer": peer.step,
         "bare": _bare_step(backbone, 3 * batch_size, device, erm.precision, compiled),
         "erm": erm.advance,
+        "unfolded": unfolded.advance,
+        "frozen_stage": frozen.advance,
     }
-    meta, theirs, bare, ours = seconds_per_call(contenders, device, warm_up, calls).values()
+    seconds = seconds_per_call(contenders, device, warm_up, calls)
     return config | {
         "precision": erm.precision,
         "peer": peer.name,
-        "erm_seconds": ours,
-        "bare_seconds": bare,
-        "peer_seconds": theirs,
-        "doml_seconds": meta,
-        "speed_up": theirs / ours,
-        "over_bare": ours / bare,
-        "doml_in_erm_steps": meta / ours,
+        **{f"{name}_seconds": value for name, value in seconds.items()},
+        "speed_up": seconds["peer"] / seconds["erm"],
+        "over_bare": seconds["erm"] / seconds["bare"],
+        "folding_speed_up": seconds["unfolded"] / seconds["erm"],
+        "doml_in_erm_steps": seconds["doml"] / seconds["erm"],
         "doml_passes": doml.algorithm.cost(doml.plan.hp, 3),
     }

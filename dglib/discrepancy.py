@@ -107,14 +107,22 @@ class Adversarial(Estimator):
     MADE_AT_ONCE = 45  # the pairs of ten domains. Any other head is made when it is first used.
 
     def __init__(
-        self, n_domains: int, width: int, classes: int, bounded: bool, lr: float, decay: float = 0
+        self,
+        n_domains: int,
+        width: int,
+        classes: int,
+        bounded: bool,
+        lr: float,
+        decay: float = 0,
+        beta1: float = 0.5,
+        climbs_mean: bool = False,  # over the pairs of a call, and not their sum
     ) -> None:
         super().__init__()
-        self.bounded = bounded
+        self.bounded, self.climbs_mean = bounded, climbs_mean
         pairs = islice(combinations(range(n_domains), 2), self.MADE_AT_ONCE)
         self.heads = nn.ModuleDict({f"{i}-{j}": nn.Linear(width, classes) for i, j in pairs})
         self.optimizer = torch.optim.Adam(
-            self.parameters(), lr, betas=(0.5, 0.9), weight_decay=decay, fused=True
+            self.parameters(), lr, betas=(beta1, 0.9), weight_decay=decay, fused=True
         )
 
     def _head(self, name: str) -> nn.Module:
@@ -141,7 +149,8 @@ class Adversarial(Estimator):
     def forward(self, z: Tensor, y: Tensor, domains: Sequence[int], pairs: Pairs) -> Tensor:
         z, y = _sides(z, domains, pairs), _sides(y, domains, pairs)
         self.optimizer.zero_grad()
-        (-self.gaps(z.detach(), y, pairs).sum()).backward()
+        gaps = self.gaps(z.detach(), y, pairs)
+        (-(gaps.mean() if self.climbs_mean else gaps.sum())).backward()
         self.optimizer.step()
         return self.gaps(z, y, pairs)
 

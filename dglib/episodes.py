@@ -49,3 +49,13 @@ class Episodes:
         size = rng.choice(self.sizes, p=self.shares)
         target, *others = rng.permutation(self.n_sources).tolist()
         return Episode(target, tuple(sorted(others[:size])))
+
+    def draw_round(self, rng: np.random.Generator) -> list[Episode]:
+        """Each source as the meta-target, with one random set of meta-sources of each size."""
+        episodes = []
+        for target in range(self.n_sources):
+            others = [d for d in range(self.n_sources) if d != target]
+            for size in self.sizes:
+                chosen = rng.permutation(others)[:size].tolist()
+                episodes.append(Episode(target, tuple(sorted(chosen))))
+        return episodes

@@ -18,6 +18,7 @@ from torch.func import functional_call
 
 from dglib.algorithms.base import Algorithm, Batch, Losses
 from dglib.hparams import Hparams, around, hparam
+from dglib.models.featurizer import trainable
 
 
 class MetaRegHparams(Hparams):
@@ -28,6 +29,7 @@ class MetaRegHparams(Hparams):
     phi_init: float = hparam(1e-5, search=around())
     phi_lr: float = hparam(1e-5, search=around())
     meta_fraction: float = hparam(0.5)  # steps that learn φ, per final step; 0 is plain L1
+    phi: Literal["learnt", "mean", "shuffled"] = hparam("learnt")  # the last two are controls
 
 
 class MetaReg(Algorithm):
@@ -43,7 +45,7 @@ class MetaReg(Algorithm):
         self.tasks = nn.ModuleList(deepcopy(self.task_network) for _ in range(self.n_sources))
         trained = self._by_rate(self.shared, self.tasks) if self.shared else self.tasks.parameters()
         self.task_optimizer = self._as_chosen(trained)
-        weights = penalised(self.task_network.parameters())
+        weights = penalised(trainable(self.task_network).values())
         self.phi = nn.ParameterList(torch.full_like(w, self.hp.phi_init) for w in weights)
         self.phi_optimizer = self.adam(self.phi.parameters(), lr=self.hp.phi_lr, weight_decay=0)
 
@@ -68,12 +70,24 @@ class MetaReg(Algorithm):
         self.phi_optimizer.step()
         for phi in self.phi:  # a negative φ would reward a weight for growing without end
             phi.detach().clamp_(min=0)
+        if self.step == -1 and self.hp.phi != "learnt":  # the last step of the preparation
+            self.replace_phi_by_control()
         return {"supervised": supervised, "meta": meta}
+
+    @torch.no_grad()
+    def replace_phi_by_control(self) -> None:
+        """Keep how large the learnt φ is, and forget which weight each entry belongs to."""
+        mean = torch.cat([phi.flatten() for phi in self.phi]).mean()
+        for phi in self.phi:
+            if self.hp.phi == "mean":
+                phi.fill_(mean)
+            else:
+                phi.copy_(phi.flatten()[self.rng.permutation(phi.numel())].view(phi.shape))
 
     def meta_loss(self, inputs: Batch, a: int, b: int) -> Tensor:
         """L_b after `unroll` SGD steps of task network a on L_a + R, differentiable in φ."""
         task, (x, y) = self.tasks[a], self.training_data(inputs, a)
-        theta: dict[str, Tensor] = dict(task.named_parameters())
+        theta = trainable(task)
         for _ in range(self.hp.unroll):
             loss = self.network.loss(functional_call(task, theta, x), y).mean()
             loss = loss + self.penalty(theta.values(), self.phi)
@@ -86,7 +100,8 @@ class MetaReg(Algorithm):
 
     def update(self, batch: Batch) -> Losses:
         task = self.task_loss(self.features(batch), batch.y)
-        penalty = self.penalty(self.task_network.parameters(), (p.detach() for p in self.phi))
+        theta = trainable(self.task_network).values()
+        penalty = self.penalty(theta, (p.detach() for p in self.phi))
         self.descend(task + penalty)
         return {"task": task, "penalty": penalty}
 

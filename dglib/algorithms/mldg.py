@@ -23,6 +23,7 @@ from dglib.algorithms.forms import TwoForms
 from dglib.episodes import Episodes
 from dglib.errors import DglibError
 from dglib.hparams import LEARNING_RATES, around, hparam, one_of
+from dglib.models.featurizer import trainable
 
 
 class MLDGHparams(TwoForms):
@@ -61,7 +62,7 @@ class MLDG(Algorithm):
             return self.update_original(batch)
         order = self.rng.permutation(self.n_sources).tolist()
         count = meta_sources(self.hp, self.n_sources)
-        theta = dict(self.network.named_parameters())
+        theta = trainable(self.network)
         self.optimizer.zero_grad()
         losses = []
         for source, target in zip(order[:count], cycle(order[count:])):
@@ -93,7 +94,7 @@ class MLDG(Algorithm):
     def update_original(self, batch: Batch) -> Losses:
         target, sources = self.episodes.draw(self.rng)
         alpha = self.hp.rate(self.hp.inner_lr)
-        theta = dict(self.network.named_parameters())
+        theta = trainable(self.network)
 
         train = batch.pick(sources)
         f = self.task_loss(self.features(train), train.y)

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from dglib.errors import DglibError
 from dglib.models.precision import DTYPES, LossScale, ScaleGradient, UnscaleWeights
 
 Edit = Callable[[Tensor], Tensor]
@@ -37,6 +38,11 @@ def batch_norms(module: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
     return [m for m in module.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
 
 
+def trainable(module: nn.Module) -> dict[str, Tensor]:
+    """The parameters that are not frozen, by name."""
+    return {name: weight for name, weight in module.named_parameters() if weight.requires_grad}
+
+
 class Featurizer(nn.Module):
     """Raw inputs to fp32 features: normalisation, a body, and dropout."""
 
@@ -64,6 +70,7 @@ class Featurizer(nn.Module):
         self.precision = "fp32"
         self.compiled = False
         self.trains_batch_norm = False
+        self.frozen_norms: list[nn.Module] = []  # those of the frozen stages
         self.loss_scale: LossScale | None = None
         self.train()
 
@@ -79,9 +86,26 @@ class Featurizer(nn.Module):
         """A training pass never changes the stored batch-norm statistics."""
         super().train(mode)
         for layer in batch_norms(self):
-            layer.train(mode and self.trains_batch_norm)
+            layer.train(mode and self.trains_batch_norm and layer not in self.frozen_norms)
             layer.momentum = 0.0
         return self
+
+    def freeze_stages(self, count: int, input_shape: tuple[int, ...]) -> None:
+        """Freeze all that the first `count` stages' output depends on, the stem included."""
+        if count >= len(self.stages):
+            raise DglibError(
+                f"This backbone has {len(self.stages)} stages and one must train, so "
+                f"frozen_stages cannot be {count}. To freeze all of a timm backbone, set "
+                "freeze=true."
+            )
+        weights = list(trainable(self).values())
+        output = self.eval().with_maps(torch.zeros(2, *input_shape))[1][count - 1]
+        if output.requires_grad:
+            gradients = torch.autograd.grad(output.sum(), weights, allow_unused=True)
+            for weight, gradient in zip(weights, gradients, strict=True):
+                weight.requires_grad_(gradient is None)
+        self.frozen_norms = [n for n in batch_norms(self) if n.affine and not trainable(n)]
+        self.train()
 
     def forward(self, x: Tensor, edit: Edit | Edits | None = None) -> Tensor:
         """(n, ...) to (n, width). `edit` may replace activations: halfway, or at named layers."""
@@ -137,14 +161,14 @@ class Featurizer(nn.Module):
 
     def _scaled(self, x: Tensor, edits: Edits, loss_scale: LossScale) -> Tensor:
         scale = loss_scale.scale.clone()
-        names, weights = zip(*self.body.named_parameters(), strict=True)
-        views = UnscaleWeights.apply(loss_scale, scale, *weights)
+        weights = trainable(self.body)
+        views = UnscaleWeights.apply(loss_scale, scale, *weights.values()) if weights else ()
 
         def unscaled(edit: Edit, hidden: Tensor) -> Tensor:
             return ScaleGradient.apply(edit(ScaleGradient.apply(hidden, scale)), 1 / scale)
 
         edits = {layer: partial(unscaled, edit) for layer, edit in edits.items()}
-        features = self._run(x, edits, dict(zip(names, views, strict=True)))
+        features = self._run(x, edits, dict(zip(weights, views, strict=True)))
         return ScaleGradient.apply(features, scale)
 
 

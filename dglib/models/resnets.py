@@ -1,5 +1,7 @@
-"""Two things that can be done with a frozen ResNet of timm's: run it faster, and look inside it."""
+"""What is particular to timm's ResNets: faster passes, and features from their middle layers."""
 
+import math
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -40,6 +42,51 @@ def read_middle_layers(featurizer: Featurizer) -> None:
     resnet: Any = featurizer.body
     featurizer.width += resnet.feature_info[-2]["num_chs"]
     featurizer.body = MiddleLayers(resnet)
+
+
+class _ConvWithNorm(nn.Conv2d):
+    """A convolution that also applies the batch norm after it.
+
+    With frozen statistics, a batch norm scales and shifts each channel. Scaling the kernel instead
+    gives the same outputs and gradients, and saves several passes over the feature map.
+    """
+
+    following: tuple[nn.BatchNorm2d]  # in a tuple, so that its weights keep their one name
+
+    def forward(self, x: Tensor) -> Tensor:
+        (norm,) = self.following
+        positions = x.numel() // (self.in_channels * math.prod(self.stride))
+        kernel_is_larger = self.weight[0].numel() > positions  # then folding would cost more
+        if norm.training or not self.training or kernel_is_larger:
+            return nn.BatchNorm2d.forward(norm, super().forward(x))
+        assert norm.running_mean is not None and norm.running_var is not None
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        kernel = self.weight * scale.view(-1, 1, 1, 1)
+        return self._conv_forward(x, kernel, norm.bias - norm.running_mean * scale)
+
+
+class _AppliedNorm(nn.BatchNorm2d):
+    """Holds the weights of a batch norm that its `_ConvWithNorm` has applied already."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+
+def _is_plain(resnet: nn.Module) -> bool:
+    from timm.models import ResNet
+
+    parts = {type(module).__name__ for module in resnet.modules()}
+    return type(resnet) is ResNet and parts <= _PLAIN_PARTS and type(resnet.conv1) is nn.Conv2d
+
+
+def fold_batch_norms(resnet: nn.Module) -> None:
+    """In place, for training. Any network but a plain ResNet stays as it is."""
+    if not _is_plain(resnet):
+        return
+    for conv, norm in pairwise(resnet.modules()):
+        if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+            conv.__class__, norm.__class__ = _ConvWithNorm, _AppliedNorm
+            vars(conv)["following"] = (norm,)
 
 
 class _FusedConv(nn.Module):
@@ -87,9 +134,8 @@ class _FusedBlock(nn.Module):
 
 def fuse(resnet: Any, precision: str) -> None:
     """In place, for inference on a CPU. Any network but a plain ResNet stays as it is."""
-    plain = {type(module).__name__ for module in resnet.modules()} <= _PLAIN_PARTS
     on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if not (plain and on_x86 and isinstance(resnet.conv1, nn.Conv2d)):
+    if not (on_x86 and _is_plain(resnet)):
         return
     resnet.conv1 = _FusedConv(resnet.conv1, resnet.bn1, True, precision)
     resnet.bn1 = resnet.act1 = nn.Identity()

@@ -1,8 +1,10 @@
 """One run of a sweep, as a worker carries it out."""
 
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from traceback import format_exc
 from typing import Any
 
@@ -70,6 +72,7 @@ class Job:
                 "target": {name: rounded(scores) for name, scores in by_target.items()},
             },
             discrepancy=rounded(run.result.get("discrepancy", {})),
+            gradient=_mean_gradient_ratios(run),
             seconds=round(run.result["seconds"], 2),
             passes=round(passes, 6),
             hardware=run.result["hardware"],
@@ -79,6 +82,14 @@ class Job:
     def failure(self, error: BaseException) -> Record:
         status = "diverged" if isinstance(error, Diverged) else "failed"
         return self.record(status=status, error=f"{type(error).__name__}: {error}"[:300])
+
+
+def _mean_gradient_ratios(run: Run) -> dict[str, float]:
+    ratios = defaultdict(list)
+    for row in run._history:
+        for column in filter(lambda name: name.startswith("gradient/"), row):
+            ratios[column.removeprefix("gradient/")].append(row[column])
+    return {part: round(fmean(values), 4) for part, values in ratios.items()}
 
 
 def _rounded(value: float | None, digits: int) -> float | None:

@@ -27,6 +27,7 @@ _SHAPE = {"algorithm": str, "held_out": [str], "seed": int, "trial": int} | {
         "test": {str: [_NUMBER]},
         "oracle": {str: [_NUMBER]},
         "discrepancy": {str: _NUMBER},
+        "gradient": {str: _NUMBER},
         "seconds": _NUMBER,
         "passes": _NUMBER,
         "hardware": str,
@@ -68,6 +69,7 @@ class Record:
     oracle: dict[str, Curve] = field(default_factory=dict)  # last step's [val, test]
     metrics: dict[str, Any] = field(default_factory=dict)  # not in format 1
     discrepancy: dict[str, float] = field(default_factory=dict)
+    gradient: dict[str, float] = field(default_factory=dict)  # the method's, beside the task's
     seconds: float | None = None
     passes: float | None = None  # examples through the featurizer, in millions
     hardware: str = ""

@@ -16,7 +16,8 @@ EXAMPLES = 480  # that the statistics are measured on
 
 
 def measure_statistics(network: Network, batches: Iterable[Batch]) -> None:
-    layers = batch_norms(network.featurizer)
+    featurizer = network.featurizer
+    layers = [layer for layer in batch_norms(featurizer) if layer not in featurizer.frozen_norms]
     for layer in layers:
         layer.reset_running_stats()
     with evaluating(network):
@@ -24,4 +25,4 @@ def measure_statistics(network: Network, batches: Iterable[Batch]) -> None:
             for layer in layers:
                 layer.train()
                 layer.momentum = 1 / count
-            network.featurizer(batch.x.flatten(0, 1))
+            featurizer(batch.x.flatten(0, 1))

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dglib.algorithms import Algorithm
+from dglib.algorithms import DOML, Algorithm
 from dglib.hparams import Settings, hparam, one_of
 from dglib.models.architecture import MOST_WIDTH
 
@@ -39,6 +39,7 @@ class Config(Settings):
     weights: str = hparam("")  # a local file of them, for a timm backbone
     freeze: bool = hparam(False)
     frozen_layers: Literal["last", "middle"] = hparam("last")
+    frozen_stages: int = hparam(0)  # of a backbone that is fine-tuned
     width: int = hparam(128, least=1, below=MOST_WIDTH + 1)
     image_size: int = hparam(224, least=8, below=2049)
     augment: bool = hparam(True)
@@ -49,6 +50,7 @@ class Config(Settings):
     max_per_domain: int = hparam(0)
     metric: str = hparam("accuracy")
     measure_discrepancy: bool = hparam(False)
+    measure_gradient: bool = hparam(False)
     precision: Literal["auto", "fp32", "bf16", "fp16"] = hparam("auto")
     device: str = hparam("auto")
     compile: bool = hparam(False)
@@ -62,11 +64,15 @@ OPERATIONAL = ("device", "compile", "stream", "threads", "checkpoint_seconds")
 # Keys that the first release did not have. An algorithm that has one of that name keeps its own.
 ADDED: tuple[str, ...] = ("metric", "label_smoothing", "lr_schedule", "batch_norm", "frozen_layers")
 ADDED += ("class_weights", "stratify", "drop_reversing", "vocabulary", "weights")
+ADDED += ("frozen_stages", "measure_gradient")
 
 
 def newer_keys(stored: Mapping[str, Any], algorithm: type[Algorithm]) -> dict[str, Any]:
-    """The keys that did not exist when the settings were stored, at their values of that time."""
+    """The keys whose defaults are newer than the stored settings, at their values of that time."""
     newer = Config.newer_than(stored) | algorithm.Hparams.newer_than(stored)
+    # `episodes` came with the paper's estimator. Before it, the closed form was the default.
+    if issubclass(algorithm, DOML) and "episodes" in newer and stored["estimator"] == "closed-form":
+        newer["estimator"] = "closed-form"
     return {key: value for key, value in newer.items() if key not in OPERATIONAL}
 
 

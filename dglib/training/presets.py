@@ -45,7 +45,7 @@ PRESETS: Table = {
         },
     },
     "paper": {
-        "all": {"steps": 5000, "eval_every": 250, "doml": {"estimator": "closed-form"}},
+        "all": {"steps": 5000, "eval_every": 250},
         "images": {"backbone": "resnet50.tv_in1k"},
     },
 }

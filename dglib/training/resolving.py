@@ -68,6 +68,7 @@ def resolve(
         pretrained=asked.pretrained and from_timm,
         freeze=frozen,
         frozen_layers=asked.frozen_layers if frozen and is_resnet(asked.backbone) else "last",
+        frozen_stages=0 if frozen else asked.frozen_stages,
         augment=asked.augment and kind.can_augment and not frozen,
         label_smoothing=asked.label_smoothing if data.classes else 0.0,
         class_weights=asked.class_weights if data.classes else "none",
@@ -83,9 +84,12 @@ def resolve(
         ("label_smoothing", "classes"),
         ("class_weights", "classes"),
         ("frozen_layers", "a frozen ResNet"),
+        ("frozen_stages", "a backbone that is fine-tuned: set freeze=false"),
         ("augment", "Datasets, or image files and a backbone that is not frozen"),
     ):
         if key in overrides and key not in own and getattr(asked, key) != getattr(config, key):
             raise DglibError(f"{key}={str(getattr(asked, key)).lower()} needs {needs}.")
+    if config.measure_gradient and config.dropout:
+        raise DglibError("measure_gradient needs dropout=0, or it would measure dropout's noise.")
     lr = {"lr": FINE_TUNING_LR} if config.pretrained and not frozen else {}
     return config, method.Hparams.parse(lr | values, paper)

@@ -17,11 +17,12 @@ from dglib.algorithms import head_name
 from dglib.data.batches import Batch, Feed, batches
 from dglib.data.examples import Rows
 from dglib.errors import DglibError, Diverged
-from dglib.models import Architecture, Featurizer, Network, to_device
+from dglib.models import Architecture, Featurizer, Network, resnets, to_device
 from dglib.models.featurizer import batch_norms
+from dglib.models.pretrained import is_timm
 from dglib.models.small import OWN_BACKBONES
 from dglib.seeding import stream
-from dglib.training import batch_norm, devices, evaluation, schedule
+from dglib.training import batch_norm, devices, evaluation, gradients, schedule
 from dglib.training.averaging import averager
 from dglib.training.inputs import class_weights, scale_inputs
 from dglib.training.plan import Plan
@@ -63,6 +64,10 @@ class Trainer:
         )
         shaping = plan.algorithm.make_head, plan.algorithm.extend_featurizer
         network = self.architecture.build(config.pretrained, *shaping, config.weights)
+        if config.frozen_stages:
+            network.featurizer.freeze_stages(config.frozen_stages, network.input_shape)
+        if is_timm(self.architecture.backbone):
+            resnets.fold_batch_norms(network.featurizer.body)
         scale_inputs(network.featurizer, self.architecture.backbone, x, plan)
         self.dropped = hide_reversing(network.featurizer, plan, x)
         if config.class_weights == "balanced":
@@ -121,8 +126,9 @@ class Trainer:
         self.algorithm.step = self.step
         take = self.algorithm.prepare if preparing else self.algorithm.update
         attention = sdpa_kernel(SDPBackend.MATH) if self._math_attention else nullcontext()
-        with attention, self._rates():
-            losses = take(next(self._batches))
+        batch = next(self._batches)
+        with attention, self._rates(), self._measuring(batch) as ratios:
+            losses = take(batch)
         if not isinstance(losses, dict) or any(
             math.prod(np.shape(v)) != 1 for v in losses.values()
         ):
@@ -131,8 +137,16 @@ class Trainer:
         if self.average and not preparing:
             self.average.observe(self.step)
         self._unread += [(self.step, k, torch.as_tensor(v).detach()) for k, v in losses.items()]
+        for part, ratio in ratios.items():
+            self._losses[f"gradient/{part}"].append(float(ratio))
         if self.step % READ_EVERY == 0:
             self.read_losses()
+
+    def _measuring(self, batch: Batch) -> AbstractContextManager[dict[str, Tensor]]:
+        config = self.plan.config
+        if config.measure_gradient and gradients.is_due(self.step, config.steps):
+            return gradients.measuring(self.algorithm, batch)
+        return nullcontext({})
 
     def _rates(self) -> AbstractContextManager[None]:
         """An algorithm's preparation has a cycle of its own."""
