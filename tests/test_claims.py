@@ -8,7 +8,8 @@ import dglib
 from dglib.reproduction import hull, link
 from dglib.reproduction.claims import CLAIMS, verdict
 from dglib.reproduction.experiments import experiments
-from dglib.reproduction.page import page
+from dglib.reproduction.plans import plans
+from tools import write_claims
 
 ROOT = Path(__file__).parents[1]
 UP, DOWN, NOISE = [1.0, 1.1, 0.9], [-1.0, -1.1, -0.9], [1.0, -1.0, 0.5]
@@ -36,12 +37,10 @@ def test_the_distance_to_a_triangle(target, distance):
     assert found["hull"] == pytest.approx(distance, abs=1e-9) and found["inner"] == 2 * 12 / 3
 
 
-@pytest.mark.parametrize("preset", ["smoke", "laptop", "paper"])
-def test_every_comparison_is_in_an_experiment(preset):
-    for comparison in (c for claim in CLAIMS.values() for c in claim.comparisons):
-        assert {comparison.a, comparison.b} <= {
-            *experiments(preset)[comparison.experiment].algorithms
-        }
+def test_every_comparison_is_in_a_plan():
+    for number, claim in CLAIMS.items():
+        rows = [plan.rows.keys() for plan in plans().values() if number in plan.claims]
+        assert all(any({c.a, c.b} <= each for each in rows) for c in claim.comparisons)
 
 
 def test_the_link_is_within_targets_and_can_hold_validation_equal():
@@ -55,16 +54,16 @@ def test_the_link_is_within_targets_and_can_hold_validation_equal():
 
 
 def test_the_page_in_the_docs_is_what_the_records_give():
-    assert (ROOT / "docs/claims.md").read_text("utf-8") == page(ROOT / "results", "laptop")
+    assert (ROOT / "docs/claims.md").read_text("utf-8") == write_claims.text()
 
 
-def test_doml_lowers_the_discrepancy_among_sources_and_keeps_their_accuracy(digits):
-    def mean(name):
-        options = {"measure_discrepancy": True, "steps": 300, "progress": False}
+def test_the_closed_form_lowers_the_discrepancy_among_sources_and_keeps_their_accuracy(digits):
+    def mean(name, **own):
+        options = {"measure_discrepancy": True, "steps": 300, "progress": False} | own
         runs = [dglib.train(digits, "75", name, seed=seed, **options) for seed in range(5)]
         return np.mean([(r.result["discrepancy"]["sources"], r.val_accuracy) for r in runs], axis=0)
 
-    (erm, erm_accuracy), (doml, doml_accuracy) = mean("erm"), mean("doml")
+    (erm, erm_accuracy), (doml, doml_accuracy) = mean("erm"), mean("doml", estimator="closed-form")
     assert doml < erm - 0.02 and doml_accuracy > erm_accuracy - 0.005
 
 

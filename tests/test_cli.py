@@ -38,7 +38,10 @@ TRAIN = "train rotated-mnist-5k --out run "
         ("sweep rotated-mnist-5k --algorithms erm --set beta=1 --out s", "Unknown config key"),
         ("sweep rotated-mnist-5k --algorithms erm --trials 0 --out s", "trials must be"),
         ("report nowhere", "holds no sweep"),
-        ("claims --only 11 --out r", "Unknown claim or experiment '11'"),
+        (
+            "claims --only 12 --out r",
+            "Unknown claim, plan or experiment of the laptop preset: '12'",
+        ),
         ("claims --only 2 --out r", "dglib download domainnet"),
         ("download cifar", "Unknown download 'cifar'"),
     ],

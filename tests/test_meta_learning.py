@@ -8,6 +8,9 @@ import torch
 from helpers import assert_stepped, feats, grad, leaves, loss, same_weights, tiny, xent
 
 import dglib
+from dglib.episodes import Episodes
+from dglib.study import search
+from dglib.training.plan import make_plan
 
 
 def disc(w, batch, i, j):
@@ -62,7 +65,7 @@ def doml_gradient(doml, batch):
 @pytest.mark.parametrize("outer", ["disc", "task"])
 @pytest.mark.parametrize("task_on", ["sources", "meta-sources"])
 def test_doml_steps_equal_algorithm_1_written_out(inner, outer, task_on):
-    options = {"inner": inner, "outer": outer, "task_on": task_on}
+    options = {"inner": inner, "outer": outer, "task_on": task_on, "estimator": "closed-form"}
     doml, batch = tiny("doml", beta=0.7, inner_steps=2, inner_lr=0.02, **options)
     w, expected = doml_gradient(doml, batch)
     doml.update(batch)
@@ -73,12 +76,68 @@ def test_doml_steps_equal_algorithm_1_written_out(inner, outer, task_on):
 
 
 def test_no_outer_loop_is_invariant_learning_and_meta_test_is_algorithm_2():
-    doml, batch = tiny("doml", beta=0.7, outer="none", test_steps=1)
+    doml, batch = tiny("doml", beta=0.7, outer="none", test_steps=1, estimator="closed-form")
     w = leaves(doml.network)
     expected = grad(loss(w, *batch) + 0.7 * inner_objective(w, batch, [0, 1, 2], "disc"), w)
     assert_stepped(doml.predictor(repeat(batch)), w, expected)
     doml.update(batch)
     assert_stepped(doml.network, w, expected)
+
+
+def ascended(head, z, y, rate):
+    """Adam's first step up a linear head's gap in cross-entropy, between the two rows of z."""
+    head = leaves(head)
+    gap = (xent(z[0] @ head[0].T + head[1], y[0]) - xent(z[1] @ head[0].T + head[1], y[1])).abs()
+    return [w + rate * g / (g.abs() + 1e-8) for w, g in zip(head, grad(gap, head), strict=True)]
+
+
+@pytest.mark.parametrize("preset", ["smoke", "laptop", "desktop", "paper"])
+def test_doml_is_the_papers_estimator_in_every_preset(data, preset):
+    assert make_plan(data, "d", "doml", preset, 0, {}).hp.estimator == "ce-gap"
+
+
+def test_the_adversarial_step_written_out():
+    doml, batch = tiny("doml", beta=0.7, inner_steps=1, inner_lr=0.02, critic_lr=0.05)
+    w, (target, sources) = leaves(doml.network), doml.episodes.draw(deepcopy(doml.rng))
+
+    def gap(w, pair):
+        z, y = feats(w, batch.x[pair]), batch.y[pair]
+        weight, bias = ascended(doml.disc.heads["{}-{}".format(*sorted(pair))], z, y, 0.05)
+        logits = z @ weight.detach().T + bias.detach()
+        return (xent(logits[0], y[0]) - xent(logits[1], y[1])).abs()
+
+    adapted = adam(w, lambda u: gap(u, list(sources)), 1, 0.02)
+    outer = grad(sum(gap(adapted, [source, target]) for source in sources) / 2, adapted)
+    task = grad(loss(w, *batch), w)
+    doml.update(batch)
+    assert_stepped(doml.network, w, [t + 0.7 * o for t, o in zip(task, outer, strict=True)])
+
+
+def test_all_episodes_take_the_mean_of_their_outer_gradients():
+    options = {"estimator": "closed-form", "inner_steps": 2, "inner_lr": 0.02}
+    doml, batch = tiny("doml", episodes="all", **options)
+    each = []
+    for episode in doml.episodes:  # of three sources, there is one for each meta-target
+        one, _ = tiny("doml", **options)
+        one.episodes.draw = lambda rng, episode=episode: episode
+        w, gradients = doml_gradient(one, batch)
+        each.append(gradients)
+    doml.update(batch)
+    assert_stepped(doml.network, w, [sum(parts) / 3 for parts in zip(*each, strict=True)])
+    assert doml.cost(doml.hp, 3) == 1 + 3 * (2 * 2 + 3) / 3
+    sets = Episodes(5).draw_round(doml.rng)
+    assert [(t, len({*s} - {t})) for t, s in sets] == list(product(range(5), (2, 3, 4)))
+
+
+def test_a_sweep_draws_table_4s_rates_and_decays_apart(data):
+    drawn = search.draw(make_plan(data, "d", "doml", "paper", 0, {"lr": 5e-5}), {}, 0, 1)
+    rates = [drawn.pop(key) for key in ("lr", "classifier_lr", "critic_lr")]
+    decays = [drawn.pop(key) for key in ("weight_decay", "classifier_decay", "critic_decay")]
+    assert drawn.keys() == {"batch_size", "dropout", "adam_beta1", "beta"}
+    assert len({*rates, *decays}) == 6 and all(1e-5 <= rate <= 10**-3.5 for rate in rates)
+    doml, _ = tiny("doml", lr=0.1, classifier_lr=0.2, classifier_decay=0.3, adam_beta1=0)
+    groups = [(g["lr"], g["weight_decay"], g["betas"][0]) for g in doml.optimizer.param_groups]
+    assert groups == [(0.1, 0, 0), (0.2, 0.3, 0.9)]
 
 
 @pytest.mark.parametrize("name", ["doml", "mldg"])
@@ -175,6 +234,18 @@ def test_metareg_learns_phi_then_trains_a_fresh_network_under_it():
     metareg.update(batch)
     assert_stepped(metareg.network, w, grad(loss(w, *batch) + (phi * w[4].abs()).sum(), w))
     assert torch.equal(phi, metareg.phi[0])
+
+
+def test_metaregs_controls_keep_the_size_of_the_learnt_phi():
+    found = {}
+    for kind in "learnt", "mean", "shuffled":
+        metareg, batch = tiny("metareg", phi_lr=0.01, phi=kind)
+        for metareg.step in range(-5, 0):
+            metareg.prepare(batch)
+        found[kind] = metareg.phi[0].detach().flatten()
+    learnt, mean, shuffled = found.values()
+    torch.testing.assert_close(mean, learnt.mean().expand(18))
+    assert shuffled.sort().values.equal(learnt.sort().values) and not shuffled.equal(learnt)
 
 
 def test_metareg_with_no_regulariser_is_erm(data):

@@ -16,10 +16,11 @@ from dglib.algorithms import ALGORITHMS, ERM
 from dglib.data.benchmarks import BENCHMARKS
 from dglib.data.benchmarks.entry import Benchmark
 from dglib.hparams import one_of
-from dglib.reproduction import claims, page
+from dglib.reproduction import claims
 from dglib.reproduction.experiments import experiments
 from dglib.tasks import METRICS, Metric, Scale
 from dglib.training import presets
+from tools import write_claims
 
 ROOT = Path(__file__).parents[1]
 
@@ -58,7 +59,7 @@ def test_a_new_method_metric_and_data_set_work_together_on_workers(additions, tm
 
 
 def test_they_change_no_claim_and_old_folders_still_extend(additions, tmp_path):
-    assert page.page(ROOT / "results", "laptop") == (ROOT / "docs/claims.md").read_text()
+    assert write_claims.text() == (ROOT / "docs/claims.md").read_text()
     assert "shrink" not in experiments("laptop")["pacs"].algorithms
     assert claims._doml_beats_all("pacs") == claims.CLAIMS[1].comparisons
     out = shutil.copytree(HERE / "sweep", tmp_path / "sweep")

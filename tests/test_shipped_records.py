@@ -1,17 +1,18 @@
 """Today's code still gives the records in results/."""
 
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from dglib import Study
-from dglib.reproduction import ledger
-from dglib.reproduction.confirmation import Confirmation
+from dglib import DglibError, Study, sweep
+from dglib.reports import tables
+from dglib.study import statistics
 from tools.rerun_records import largest_gap, records, rerun
 
 LAPTOP = Path(__file__).parents[1] / "results/laptop"
 FOLDER = LAPTOP / "rotated-mnist"
-CONFIRMED = ["ablations", "metareg-amazon", "metareg-digits", "metareg-pacs", "pacs", "set-sizes"]
 # Processors round differently, and training spreads that. Another seed is further off than this.
 TOLERANCE = 0.01
 
@@ -22,19 +23,28 @@ def test_a_shipped_run_comes_out_the_same(real_data):
     assert largest_gap(first, rerun(FOLDER, first)) < TOLERANCE < largest_gap(first, other_seed)
 
 
-@pytest.mark.parametrize("name", CONFIRMED)
-def test_a_shipped_plan_follows_from_its_tuning_and_pilot_alone(name, tmp_path, monkeypatch):
-    shipped, again = Confirmation(name, LAPTOP, "laptop"), Confirmation(name, tmp_path, "laptop")
-    stages = {stage: Study.open(shipped.folder / stage) for stage in ("tuning", "pilot")}
-    monkeypatch.setattr(Confirmation, "_sweep", lambda self, data, stage, *_, **__: stages[stage])
-    again.folder.mkdir(parents=True)
-    again.write_plan(data=None)
-    assert again.plan() == shipped.plan()
+def test_the_gap_after_tuning_once_is_the_dropouts_on_art():
+    """The figures under "Why rows are matched" in docs/results.md."""
+    study = Study.open(LAPTOP / "tuned-once/fresh")
+    rows = tables.cells(study, "training-domain", tables.metric(study))
+    dropout = {
+        run.algorithm: run.drawn.get("dropout", 0)
+        for run in study.runs.itertuples()
+        if run.held_out == ["art_painting"]
+    }
+    assert dropout == {"erm": 0.5, "doml": 0, "doml:adam_beta1=0.9": 0.5}
+
+    def gap(row, targets):
+        each = [statistics.paired(rows[row][target], rows["erm"][target]) for target in targets]
+        return [round(value, 1) for value in statistics.interval(np.mean(each, axis=0))[:3]]
+
+    art, *others = rows["erm"]
+    assert gap("doml", rows["erm"]) == [-1.5, -2.4, -0.6] and gap("doml", [art])[0] == -4.6
+    assert gap("doml", others) == [-0.4, -1.6, 0.7]
+    assert gap("doml:adam_beta1=0.9", [art]) == [0.2, -0.8, 1.3]
 
 
-def test_a_run_of_each_stage_of_a_confirmation_can_be_repeated(real_data, tmp_path):
-    ledger.reproduce(tmp_path, "smoke", ["confirm-metareg-digits"], 1, None)
-    for stage in ("tuning", "pilot", "fresh"):
-        folder = tmp_path / "smoke/confirmations/metareg-digits" / stage
-        last = records(folder)[-1]
-        assert largest_gap(last, rerun(folder, last)) == 0
+def test_runs_whose_settings_were_given_to_them_cannot_be_extended(data, tmp_path):
+    out = shutil.copytree(LAPTOP / "tuned-once/fresh", tmp_path / "fresh")
+    with pytest.raises(DglibError, match="cannot add to them"):
+        sweep(data, ["erm"], out=out)

@@ -85,10 +85,9 @@ def opening(found: dict[int, Finding]) -> str:
             f"where the paper has +{comparison.matters}."
         )
     else:
-        done, planned = main.unfinished[0].progress
+        (done, planned), scale = main.unfinished[0].progress, main.unfinished[0].plan.scale
         sentences.append(
-            f"Its comparison {main.unfinished[0].plan.scale} has {done} of its {planned} runs, and is read "
-            "when all are in."
+            f"Its comparison {scale} has {done} of its {planned} runs, and is read when all are in."
         )
     others = {n: each for n, each in found.items() if n != 1}
     sentences += [
