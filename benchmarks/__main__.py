@@ -22,6 +22,7 @@ def main() -> None:
         "images": scaling.images,
         "rows": scaling.rows,
         "columns": scaling.columns,
+        "fits": scaling.fits,
         "sweep": processes.sweep,
     }
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(benchmarks))

@@ -96,3 +96,34 @@ def columns() -> dict[str, Any]:
                 round(min(timeit.repeat(partial(dglib.load, path), number=1, repeat=2)), 3)
             )
     return _grow(_write_wide_table, sizes, "--set device=cpu") | {"load_seconds": seconds}
+
+
+def _fit_seconds(rows: int, columns: int, sites: int, classes: int, **options: Any) -> float:
+    """Of `fit` on a table, with its reading and its page, and without the start-up."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, columns)).round(4)
+    scores = x[:, :10] @ rng.normal(size=(10, classes)) + rng.gumbel(size=(rows, classes))
+    names = {"label": scores.argmax(1), "domain": np.arange(rows) % sites}
+    with tempfile.TemporaryDirectory() as root:
+        frame = pd.concat([pd.DataFrame(x).add_prefix("x"), pd.DataFrame(names)], axis=1)
+        frame.to_csv(path := Path(root, "table.csv"), index=False)
+        started = time.perf_counter()
+        dglib.fit(path, out=Path(root, "run"), progress=False, **options)
+        return round(time.perf_counter() - started, 1)
+
+
+def fits() -> dict[str, Any]:
+    """Every candidate runs, with 50 steps for a network. A site has 20 rows."""
+    whole: dict[str, Any] = {"minutes": 100, "steps": 50, "eval_every": 25}
+    _fit_seconds(100, 10, 4, 2, **whole)  # imports what the others need
+    rows, columns, sites = [1000, 10_000, 100_000], [10, 100, 1000], [10, 100, 1000]
+    return {
+        "rows": rows,
+        "rows_seconds": [_fit_seconds(count, 10, 4, 2, **whole) for count in rows],
+        "columns": columns,
+        "columns_seconds": [_fit_seconds(1000, count, 4, 2, **whole) for count in columns],
+        "sites": sites,
+        "sites_seconds": [_fit_seconds(20 * count, 10, count, 2, **whole) for count in sites],
+        "budgets_seconds": (budgets := [15, 30, 60]),
+        "with_budget_seconds": [_fit_seconds(3000, 200, 4, 30, minutes=s / 60) for s in budgets],
+    }

@@ -32,6 +32,7 @@ Domain = Annotated[str | None, typer.Option(help="A table's column of domains.")
 Ignore = Annotated[str, typer.Option(help="A table's columns to leave out, as a,b.")]
 Categorical = Annotated[str, typer.Option(help="A table's columns whose numbers are codes.")]
 Text = Annotated[str, typer.Option(help="A table's columns of free text.")]
+Missing = Annotated[str, typer.Option(help="A table's further cells that mean unknown, as -9,x.")]
 Group = Annotated[str | None, typer.Option(help="A table's column of patients or the like.")]
 Task = Annotated[str | None, typer.Option(help="classification or regression.")]
 Out = Annotated[Path, typer.Option(help="Where to save. The same command again resumes.")]
@@ -70,7 +71,7 @@ def _load(context: typer.Context) -> Any:
     """DATA, read as the command's options say."""
     given = context.params
     options = {key: given[key] for key in ("label", "domain", "group", "task")}
-    options |= {key: _items(given[key]) for key in ("ignore", "categorical", "text")}
+    options |= {key: _items(given[key]) for key in ("ignore", "categorical", "text", "missing")}
     options["angles"] = None if given["angles"] is None else _items(given["angles"])
     return dglib.load(given["data"], **options)
 
@@ -106,6 +107,7 @@ def inspect(
     ignore: Ignore = "",
     categorical: Categorical = "",
     text: Text = "",
+    missing: Missing = "",
     group: Group = None,
     task: Task = None,
 ) -> None:
@@ -124,6 +126,7 @@ def fit(
     out: Out,
     metric: Metric = None,
     minutes: Annotated[float | None, typer.Option(help="The budget: 2, or 10 for images.")] = None,
+    threshold: Annotated[float | None, typer.Option(help="The second class's least risk.")] = None,
     preset: Preset = "laptop",
     seed: int = 0,
     pairs: Set = None,
@@ -133,15 +136,17 @@ def fit(
     ignore: Ignore = "",
     categorical: Categorical = "",
     text: Text = "",
+    missing: Missing = "",
     group: Group = None,
     task: Task = None,
 ) -> None:
     """Find what to expect at a new site, and train the model that is worth taking there."""
     from dglib.fitting import page
 
-    config = _config(pairs, dglib.fit, metric=metric, minutes=minutes)
+    config = _config(pairs, dglib.fit, metric=metric, minutes=minutes, threshold=threshold)
+    warnings.simplefilter("ignore", DataWarning)  # they are part of the report
     run = dglib.fit(_load(context), out=out, preset=preset, seed=seed, **config)
-    print(f"{page.as_markdown(run.result['fit'])}\nThe page is {out / page.REPORT}")
+    print(f"{page.as_text(run.result['fit'])}\nThe page is {out / page.REPORT}")
 
 
 @app.command()
@@ -162,6 +167,7 @@ def train(
     ignore: Ignore = "",
     categorical: Categorical = "",
     text: Text = "",
+    missing: Missing = "",
     group: Group = None,
     task: Task = None,
     tensorboard: Curves = None,
@@ -193,6 +199,7 @@ def sweep(
     ignore: Ignore = "",
     categorical: Categorical = "",
     text: Text = "",
+    missing: Missing = "",
     group: Group = None,
     task: Task = None,
     leave_one_out: Annotated[bool, typer.Option(help="Add that selection rule's runs.")] = False,
@@ -229,7 +236,9 @@ def sweep(
         dry_run=dry_run,
         **config,
     )
-    print(result if dry_run else result.table())
+    print(
+        result if dry_run else re.sub(r"\\(.)", r"\1", str(result.table()))
+    )  # no Markdown escapes
     if not dry_run and (failed := (result.runs["status"] == "failed").sum()):
         raise DglibError(f"{failed} run(s) failed. The same command tries them again.")
 
@@ -240,7 +249,7 @@ def report(
     selection: Annotated[
         str, typer.Option(help="training-domain, leave-one-domain-out or oracle.")
     ] = "training-domain",
-    format: Annotated[str, typer.Option(help="md, csv, latex or html.")] = "md",
+    format: Annotated[str, typer.Option(help="md, csv, latex or html; text for a fit.")] = "",
 ) -> None:
     """Print a sweep's table, or of several folders a table of methods by data sets."""
     from dglib.reports.formats import render
@@ -249,7 +258,7 @@ def report(
     if len(folders) == 1 and (folders[0] / "comparison/fit.json").exists():
         from dglib.fitting.page import stored_report
 
-        print(stored_report(folders[0], format), end="")
+        print(stored_report(folders[0], format or "text"), end="")
         return
     studies = [study for folder in folders for study in dglib.Study._open_all(folder)]
     if len(folders) > 1:
@@ -261,7 +270,7 @@ def report(
 
         print(report_page(tables))
     else:
-        print(render(tables, format), end="")
+        print(render(tables, format or "md"), end="")
 
 
 @app.command()
@@ -271,6 +280,7 @@ def predict(
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
     keep: Annotated[list[str] | None, typer.Option(help="An input's column to copy.")] = None,
     probabilities: Annotated[bool, typer.Option("--probabilities", help="Of each class.")] = False,
+    accept: Annotated[str, typer.Option(help="Columns that may be unlike training's.")] = "",
     algorithm: OwnMethod = None,
     backbone: OwnBackbone = None,
 ) -> None:
@@ -278,9 +288,24 @@ def predict(
     from dglib.training.predictions import write_predictions
 
     opened = dglib.Run.open(run, algorithm=algorithm, backbone=backbone)
-    if faults := write_predictions(opened, inputs, out, keep or [], probabilities):
+    if faults := write_predictions(opened, inputs, out, keep or [], probabilities, _items(accept)):
         raise DglibError(f"{faults[0]}\n{len(faults):,} row(s) of {out} have no label.")
     print(f"Wrote {out}")
+
+
+@app.command()
+def evaluate(
+    run: RunFolder,
+    labelled: Annotated[Path, typer.Argument(help="A table, or images in folders by class.")],
+    label: Label = None,
+    algorithm: OwnMethod = None,
+    backbone: OwnBackbone = None,
+) -> None:
+    """Score a run on a new site's labelled examples."""
+    from dglib.training.assessment import as_text
+
+    opened = dglib.Run.open(run, algorithm=algorithm, backbone=backbone)
+    print(as_text(opened.evaluate(labelled, label=label)))
 
 
 @app.command()

@@ -16,6 +16,10 @@ class Stopped(Exception):
     """A run saved itself and ended early, because its sweep asked it to."""
 
 
+class OutOfTime(Exception):
+    """A run was given up, because it could not end by its plan's deadline."""
+
+
 class DataWarning(UserWarning):
     """Something in the data that was merged, left out or is absent."""
 

@@ -1,11 +1,13 @@
 """scikit-learn estimators over `fit` and `train`."""
 
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -15,6 +17,7 @@ from dglib.models.trees import Forest
 from dglib.training.run import Run
 from dglib.training.train import train
 
+FOLDS, FEWEST_ROWS = 3, 40  # where no sites are given
 _CONFIG_KEYS = "metric", "backbone", "steps", "lr", "weight_decay", "dropout", "width"
 
 
@@ -47,9 +50,26 @@ class _DomainEstimator(BaseEstimator):
         options |= given | (self.config or {})
         if self.algorithm != "auto":
             return train(data, None, self.algorithm, **options)
-        if len(data.domains) == 1:  # there is nothing to compare on
+        if len(data.domains) > 1:
+            return fit(data, minutes=self.minutes, **options)
+        groups = np.arange(len(X)) if data.group is None else data.group
+        if len(X) < FEWEST_ROWS or len(np.unique(groups)) < 2 * FOLDS:  # too few to compare on
             return train(data, None, "linear", **options)
-        return fit(data, minutes=self.minutes, **options)
+        return fit(self._in_folds(data), minutes=self.minutes, _has_sites=False, **options)
+
+    def _in_folds(self, data: Domains) -> Domains:
+        """With ordinary folds in the place of sites."""
+        shuffled = {"n_splits": FOLDS, "shuffle": True, "random_state": self.seed}
+        stratifies = bool(data.classes) and np.bincount(data.y).min() >= FOLDS
+        splitter = (StratifiedKFold if stratifies else KFold)(**shuffled)
+        if data.group is not None:
+            splitter = (StratifiedGroupKFold if stratifies else GroupKFold)(**shuffled)
+        fold = np.empty(len(data), int)
+        for number, (_, rows) in enumerate(splitter.split(data.x, data.y, data.group)):
+            fold[rows] = number
+        caveat = "No sites were given, so these are ordinary folds, and say nothing of a new site."
+        names = [f"fold {number + 1}" for number in range(FOLDS)]
+        return replace(data, domain=fold, domains=names, caveats=[caveat])
 
     @torch.no_grad()
     def _predictions(self, X: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ from typing import IO, Any
 from dglib.errors import DglibError
 
 MOST_UNPACKED = 10**9  # bytes
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _SIGNED_NUMBER = re.compile(r"\s*[+-](\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?%?\s*")
 
@@ -53,10 +54,16 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    try:
-        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig").read()
-    except UnicodeError:
-        raise DglibError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    """Unicode, or else what Excel saves on a Western Windows.
+
+    The library is given no sample to judge, since it takes UTF-8 with many symbols for a code page.
+    """
+    from charset_normalizer import from_bytes
+
+    options: dict[str, Any] = {"steps": 1, "chunk_size": 1, "preemptive_behaviour": False}
+    if (match := from_bytes(read_bytes(path), cp_isolation=ENCODINGS, **options).best()) is None:
+        raise DglibError(f"{path} is not UTF-8 text. Save it again as UTF-8.")
+    return io.StringIO(str(match), newline=None).read()
 
 
 def spreadsheet_text(value: Any) -> Any:

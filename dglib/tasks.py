@@ -103,12 +103,20 @@ class Metric:
     scale: Scale
     task: str
     score: Callable[[np.ndarray, np.ndarray], float]
+    of_labels: bool = False  # whether it looks only at which class is largest
+    bounds: tuple[float, float] = (-math.inf, math.inf)
 
     def of_constant(self, learnt: np.ndarray, y: np.ndarray, classes: int) -> float | None:
         """The score on `y` of always predicting the class shares, or the mean, of `learnt`."""
         guess = np.bincount(learnt, minlength=classes) / len(learnt) if classes else [learnt.mean()]
         score = float(self.score(np.broadcast_to(guess, (len(y), len(guess))), y))
         return score if math.isfinite(score) else None
+
+
+def weighted(p: np.ndarray, weights: Any) -> np.ndarray:
+    """Probabilities with each class's scaled, so that the largest is the label to give."""
+    scaled = p * np.asarray(weights)
+    return scaled / scaled.sum(axis=1, keepdims=True).clip(min=1e-300)
 
 
 def accuracy(p: np.ndarray, y: np.ndarray) -> float:
@@ -165,17 +173,19 @@ def r2(p: np.ndarray, y: np.ndarray) -> float:
 
 ACCURACY = Scale("accuracy", "accuracy", percent=True)
 _BALANCED = Scale("balanced-accuracy", "balanced accuracy", percent=True)
+_LOG_LOSS = Scale("log-loss", "log loss", higher_is_better=False)
+_SHARE, _ERROR = (0, 1), (0, math.inf)
 METRICS = {
     metric.scale.name: metric
     for metric in (
-        Metric(ACCURACY, "classification", accuracy),
-        Metric(_BALANCED, "classification", balanced_accuracy),
-        Metric(Scale("macro-f1", "macro F1"), "classification", macro_f1),
-        Metric(Scale("auroc", "AUROC"), "classification", auroc),
-        Metric(Scale("log-loss", "log loss", higher_is_better=False), "classification", log_loss),
-        Metric(Scale("rmse", "RMSE", higher_is_better=False), "regression", rmse),
-        Metric(Scale("mae", "MAE", higher_is_better=False), "regression", mae),
-        Metric(Scale("r2", "R²"), "regression", r2),
+        Metric(ACCURACY, "classification", accuracy, True, _SHARE),
+        Metric(_BALANCED, "classification", balanced_accuracy, True, _SHARE),
+        Metric(Scale("macro-f1", "macro F1"), "classification", macro_f1, True, _SHARE),
+        Metric(Scale("auroc", "AUROC"), "classification", auroc, False, _SHARE),
+        Metric(_LOG_LOSS, "classification", log_loss, False, _ERROR),
+        Metric(Scale("rmse", "RMSE", higher_is_better=False), "regression", rmse, False, _ERROR),
+        Metric(Scale("mae", "MAE", higher_is_better=False), "regression", mae, False, _ERROR),
+        Metric(Scale("r2", "R²"), "regression", r2, False, (-math.inf, 1)),
     )
 }
 SCALE_SHAPE = {"name": str, "words": str, "higher_is_better": bool, "percent": bool}

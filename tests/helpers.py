@@ -125,3 +125,14 @@ def wait_for(condition, seconds=240):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.01)
+
+
+def clinics(sizes=(200, 200, 200), seed=0, slope=1.5, intercept=0.0):
+    """The risk rises with `level`, which is around 100. `other` is noise."""
+    rng, count = np.random.default_rng(seed), sum(sizes)
+    z = rng.normal(size=count)
+    table = pd.DataFrame(
+        {"level": (100 + 15 * z).round(1), "other": rng.normal(size=count).round(3)}
+    )
+    table["label"] = (slope * z + intercept + rng.logistic(size=count) > 0).astype(int)
+    return table.assign(domain=np.repeat([f"clinic {i}" for i in range(len(sizes))], sizes))

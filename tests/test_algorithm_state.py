@@ -1,6 +1,8 @@
-"""What a checkpoint keeps of a user's method, and what it says of the rest."""
+"""What a checkpoint keeps of a user's method, and its refusal to go on without the rest."""
 
 import warnings
+from collections import defaultdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -54,28 +56,72 @@ def test_our_own_methods_have_no_state_that_is_lost(data, tmp_path, name):
     assert run.result["metrics"] == unbroken.result["metrics"]
 
 
-def test_state_that_cannot_be_kept_is_named_when_saving_and_when_resuming(data, tmp_path):
-    class Odd:
-        def state_dict(self):
-            return {"file": object()}
+class Counting(ERM):
+    def setup(self):
+        self.count, self.recent, self.mean = 0, [], torch.zeros(1)
+        self.weights, self.by_name = list(self.network.parameters()), {"last": None}
+        self.free = torch.ones(1, requires_grad=True)
+        self.free_optimizer = torch.optim.SGD([self.free], 0.1)
 
-        def load_state_dict(self, state):
-            raise AssertionError
+    def update(self, batch):
+        task = self.task_loss(self.features(batch), batch.y)
+        self.count += 1
+        self.recent = [*self.recent[-2:], task.item()]
+        self.mean.data.lerp_(task.detach(), 0.5)
+        self.later = getattr(self, "later", 0.0) + 0.1
+        last, self.by_name["last"] = self.by_name["last"], task.detach()
+        scale = self.count + sum(self.recent) + self.mean + self.later + (last or 0)
+        self.descend(scale * self.free**2 * task, self.optimizer, self.free_optimizer)
+        return {"task": task, "scale": scale}
 
+
+def test_numbers_lists_and_tensors_are_kept_through_several_stops(data, tmp_path):
+    saving = OPTIONS | {"out": tmp_path, "checkpoint_seconds": 0}
+    stopped(lambda: dglib.train(data, "d", Counting, **saving), 2)
+    run, unbroken = resumed(data, Counting, tmp_path), dglib.train(data, "d", Counting, **OPTIONS)
+    assert same_weights(run, unbroken) and run.history.equals(unbroken.history)
+
+
+class Odd:
+    def state_dict(self):
+        return {"file": object()}
+
+    def load_state_dict(self, state):
+        raise AssertionError
+
+
+@pytest.mark.parametrize(
+    "make, change",
+    [
+        (lambda: np.random.default_rng(0), lambda noise: noise.normal()),
+        (lambda: SimpleNamespace(count=0), lambda box: setattr(box, "count", box.count + 1)),
+        (lambda: defaultdict(list), lambda lists: lists[0].append(1)),
+        (Odd, lambda odd: None),
+    ],
+)
+def test_anything_else_that_changes_refuses_the_resume(data, tmp_path, make, change):
     class Forgetful(ERM):
         def setup(self):
-            self.count, self.mean, self.noise = 0, torch.zeros(1), np.random.default_rng(0)
-            self.odd, self.constant, self.weights = Odd(), [0.5], list(self.network.parameters())
+            self.thing, self.constant = make(), object()
 
         def update(self, batch):
-            self.count += 1
-            self.mean.add_(self.noise.normal())
+            change(self.thing)
             return super().update(batch)
 
-    with pytest.warns(UserWarning) as given:
+    with pytest.raises(dglib.DglibError, match=r"could not keep Forgetful's self.thing\.\n"):
         resumed(data, Forgetful, tmp_path)
-    named = "cannot keep Forgetful's self.count, self.mean, self.noise, self.odd, so"
-    assert [named in str(each.message) for each in given] == [True, True]
+
+
+def test_a_classifier_that_a_finished_run_could_not_rebuild_is_refused(data):
+    class Cosine(nn.Linear):
+        pass
+
+    class Replacing(ERM):
+        def setup(self):
+            self.network.classifier = Cosine(128, 3)
+
+    with pytest.raises(dglib.DglibError, match="Override make_head"):
+        dglib.train(data, "d", Replacing, **OPTIONS)
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,7 @@ def test_sweep_then_report(dglib_command, tmp_path):
     assert "12 runs, of which 0" in dglib_command(line + " --dry-run")[1]
     assert not (tmp_path / "s").exists()
     code, table = dglib_command(line)
-    assert code == 0 and table.strip() == dglib_command("report s")[1].strip()
+    assert code == 0 and table.strip() == dglib_command("report s")[1].replace("\\", "").strip()
     assert "ORACLE" in dglib_command("report s --selection oracle --format csv")[1]
     assert "Plotly.newPlot" in dglib_command("report s --format html")[1]
     assert "--leave-one-out" in dglib_command("report s --selection leave-one-domain-out")[0]

@@ -8,7 +8,9 @@ import pytest
 import torch
 from format_1.cases import stopped
 from helpers import same_weights, write_images
-from torch.utils.data import Dataset, TensorDataset
+from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import ToTensor
 
 import dglib
 from dglib.algorithms import ERM
@@ -21,19 +23,20 @@ QUICK = {"steps": 6, "eval_every": 6, "batch_size": 4, "dropout": 0.2, "progress
 class Made(Dataset):
     """Example i is filled with i, plus noise from each of the three global generators."""
 
-    def __init__(self, count=20, noise=0.0, shape=(3,)):
+    def __init__(self, count=20, noise=0.0, shape=(3,), site="c"):
         self.count, self.noise, self.shape = count, noise, shape
+        self.first = 100 * (ord("c") - ord(site))
 
     def __len__(self):
         return self.count
 
     def __getitem__(self, i):
         noise = torch.rand(self.shape) + np.random.rand() + random.random()
-        return i + self.noise * noise, i % 2
+        return self.first + i + self.noise * noise, i % 2
 
 
-def augmented(**options):
-    plain, noisy = ({name: Made(noise=noise) for name in "abc"} for noise in (0, 0.1))
+def augmented(noise=0.1, **options):
+    plain, noisy = ({name: Made(noise=n, site=name) for name in "abc"} for n in (0, noise))
     return dglib.Domains.from_datasets(noisy, evaluation=plain, **options)
 
 
@@ -57,7 +60,9 @@ def test_random_transforms_repeat_on_any_workers_and_after_a_stop(tmp_path):
     stopped(lambda: dglib.train(augmented(), "c", **saving), 3)
     assert same_weights(first, dglib.train(augmented(), "c", **saving))
     with pytest.raises(dglib.DglibError, match="other data"):
-        dglib.train(dglib.Domains.from_datasets({k: Made(22) for k in "abc"}), "c", **saving)
+        dglib.train(
+            dglib.Domains.from_datasets({k: Made(22, site=k) for k in "abc"}), "c", **saving
+        )
 
 
 def test_a_sweeps_workers_can_have_readers_of_their_own(tmp_path):
@@ -80,8 +85,79 @@ def test_training_gets_two_noisy_views_and_evaluation_gets_none():
     p = run.predict_proba(np.arange(20.0).repeat(3).reshape(20, 3))
     loss = -np.log(p[np.arange(20), np.arange(20) % 2]).mean()
     assert run.result["metrics"]["target"]["log-loss"] == pytest.approx(loss)
-    with pytest.warns(UserWarning, match="validation and the target are augmented too"):
-        dglib.Domains.from_datasets({"a": Made(noise=1)})
+
+
+class Transformed(Made):
+    def __init__(self, transform, site="c"):
+        super().__init__(site=site)
+        self.transform = transform
+
+    def __getitem__(self, i):
+        x, y = super().__getitem__(i)
+        return self.transform(x), y
+
+
+@pytest.mark.parametrize(
+    "dataset, evaluation",
+    [
+        (Made(noise=1), None),
+        (Transformed(lambda x: -x if random.random() < 0.1 else x), None),
+        (Made(), {"a": Transformed(lambda x: x + np.random.default_rng().random())}),
+    ],
+    ids=["always", "one time in ten", "in evaluation itself"],
+)
+def test_random_transforms_with_nothing_plain_to_score_on_are_refused(dataset, evaluation):
+    with pytest.raises(dglib.DglibError, match="are random.*\n.*as evaluation="):
+        dglib.Domains.from_datasets({"a": dataset}, evaluation=evaluation)
+
+
+def unseeded(x):
+    return x + np.random.default_rng().random()
+
+
+def unseeded_and_stronger(x):
+    return x + 9 * np.random.default_rng().random()
+
+
+@pytest.mark.filterwarnings("ignore:The transforms of")
+@pytest.mark.parametrize(
+    "before, after",
+    [
+        (lambda x: x + torch.rand(3), lambda x: x + 9 * torch.rand(3)),
+        (lambda x: x, lambda x: -x),
+        (unseeded, unseeded_and_stronger),
+    ],
+)
+def test_a_folder_refuses_other_training_transforms(before, after, tmp_path):
+    def data(transform):
+        plain = {site: Made(site=site) for site in "abc"}
+        varied = {site: Transformed(transform, site) for site in "abc"}
+        return dglib.Domains.from_datasets(varied, evaluation=plain)
+
+    def sweep(transform, algorithm):
+        options = {"targets": "c", "seeds": 1, "out": tmp_path / "sweep"}
+        dglib.sweep(data(transform), [algorithm], **options, **QUICK)
+
+    for _ in range(2):
+        dglib.train(data(before), "c", out=tmp_path / "run", **QUICK), sweep(before, "erm")
+    with pytest.raises(dglib.DglibError, match="training transforms have changed"):
+        dglib.train(data(after), "c", out=tmp_path / "run", **QUICK)
+    for algorithm in "erm", "coral":
+        with pytest.raises(dglib.DglibError, match="training transforms have changed"):
+            sweep(after, algorithm)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda d: d, lambda d: Subset(d, range(len(d))), lambda d: ConcatDataset([d])]
+)
+def test_image_folders_are_aligned_by_their_classes_names(wrap, tmp_path):
+    write_images(tmp_path, "ab", ["cat", "dog", "fox"], n=1, size=4)
+    write_images(tmp_path, "c", ["dog", "fox"], n=1, size=4)
+    folders = {site: wrap(ImageFolder(tmp_path / site, ToTensor())) for site in "abc"}
+    data = dglib.Domains.from_datasets(folders)
+    assert [data.classes[i] for i in data.y] == ["cat", "dog", "fox"] * 2 + ["dog", "fox"]
+    del folders["c"]
+    assert dglib.Domains.from_datasets(folders).classes == [0, 1, 2]
 
 
 def test_targets_are_trusted_only_if_they_are_the_labels():
@@ -96,8 +172,8 @@ def test_targets_are_trusted_only_if_they_are_the_labels():
 def test_no_example_is_kept_in_memory():
     def peak(count):
         tracemalloc.start()
-        data = dglib.Domains.from_datasets({k: Made(count, shape=(12_000,)) for k in "ab"})
-        dglib.train(data, "b", backbone=lambda: torch.nn.Linear(12_000, 2), **QUICK)
+        data = dglib.Domains.from_datasets({k: Made(count, shape=(12_000,), site=k) for k in "bc"})
+        dglib.train(data, "c", backbone=lambda: torch.nn.Linear(12_000, 2), **QUICK)
         found = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return found

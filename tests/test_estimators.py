@@ -16,11 +16,25 @@ import dglib
 
 
 @pytest.mark.parametrize("kind", [dglib.DomainClassifier, dglib.DomainRegressor])
-@pytest.mark.parametrize("options", [{}, {"algorithm": "erm", "steps": 30, "lr": 0.01}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"steps": 2}, {"algorithm": "erm", "steps": 30, "lr": 0.01}], ids=str
+)
 def test_scikit_learns_own_checks_pass(kind, options):
     results = check_estimator(kind(**options), on_fail=None, on_skip=None)
     assert len(results) > 40
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+
+
+@pytest.mark.parametrize("kind", ["xor", "grouped", "regression"])
+def test_with_no_domain_the_candidates_are_compared_on_ordinary_folds(kind):
+    x = np.random.default_rng(0).normal(size=(900, 2))
+    y, estimator = x[:, 0] * x[:, 1], dglib.DomainRegressor
+    if kind != "regression":
+        y, estimator = y > 0, dglib.DomainClassifier
+    group = np.arange(600) // 4 if kind == "grouped" else None
+    model = estimator(steps=100).fit(x[:600], y[:600], group=group)
+    assert model.score(x[600:], y[600:]) > 0.8
+    assert not any(" by " in name for name in model.run_.result["fit"]["scores"])
 
 
 def test_a_pipeline_is_cross_validated_by_site(data):

@@ -131,3 +131,19 @@ def test_every_report_opens_with_them_and_the_page_plots_the_gains_before_the_ta
     head, body = report_page([studies[0].table()]).split("</script>", 1)
     assert body.index("Use good") < body.index("Gain over ERM, with") < body.index("<table")
     assert body.count("Use good") == 1 and 'name="viewport"' in head
+
+
+@pytest.mark.parametrize(
+    "scores, opening",
+    [
+        ({"erm": ERM, "same": [0.71, 0.70, 0.72]}, "Use none of these models"),
+        ({"erm": ERM}, "Use none of these models"),
+        ({"erm": ERM, "good": [0.8, 0.95, 0.9]}, "ERM is not clearly better .* is good"),
+    ],
+)
+def test_erm_is_not_recommended_when_it_is_behind_the_constant(tmp_path, scores, opening):
+    study = made_up(tmp_path / "a", scores, constant={"t": 0.75})
+    both = overview(
+        [study, made_up(tmp_path / "b", scores, constant={"t": 0.75})], "training-domain"
+    )
+    assert re.match(opening, study.table().findings[0]) and re.match(opening, both.findings[0])

@@ -65,3 +65,12 @@ def test_a_new_folder_of_the_closed_form_is_not_taken_for_the_default(tmp_path):
 def test_a_fit_is_returned_by_its_call(copy):
     run = dglib.fit(ARRAYS, out=copy("fit-weighted"), **SMALL, **FITS["fit-weighted"])
     assert_as_released("fit-weighted", run, ARRAYS.x[:30])
+
+
+def test_a_fit_that_lacked_time_or_was_stopped_goes_on(copy):
+    options = SMALL | FITS["fit-weighted"] | {"out": copy("fit-weighted")}
+    (options["out"] / "result.json").rename(options["out"] / "unfinished")
+    assert list(dglib.fit(ARRAYS, **options).result["fit"]["scores"]) == ["constant", "linear"]
+    assert not (options["out"] / "unfinished").exists()
+    options["out"] = shutil.copytree(HERE / "fit-weighted", options["out"] / "again")
+    assert len(dglib.fit(ARRAYS, **options | {"minutes": 9}).result["fit"]["scores"]) == 8

@@ -73,8 +73,11 @@ class LargestTensor(TorchDispatchMode):
 def test_doml_on_100_domains_and_200_classes_makes_no_tensor_per_pair():
     x = np.random.default_rng(0).normal(size=(4000, 8))
     data = dglib.Domains.from_arrays(x, np.arange(4000) % 200, np.arange(4000) // 40)
+    options = {"steps": 1, "inner_steps": 1, "test_steps": 1, "progress": False}
+    with pytest.raises(DglibError, match="each pair of 99 sources .* estimator=closed-form"):
+        dglib.train(data, 0, "doml", **options)
     with LargestTensor() as largest:
-        dglib.train(data, 0, "doml", steps=1, inner_steps=1, test_steps=1, progress=False)
+        dglib.train(data, 0, "doml", estimator="closed-form", **options)
     assert largest.bytes <= 100 * 200 * 128 * 4  # the domains' class means
 
 

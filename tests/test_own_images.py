@@ -115,11 +115,12 @@ def test_the_notebook_view_has_the_same_and_names_stay_text(messy):
     assert all(name in view for name in ("cut.jpg", "gone.png", "copy.bmp"))
 
 
-def test_rows_shared_by_domains_are_a_leak_and_those_within_one_are_not():
-    data = dglib.Domains.from_arrays([[1], [1], [2], [2], [3], [4]], [0, 1] * 3, list("aabcbc"))
-    assert [w for w in inspect(data).warnings if "leak" in w] == [
-        "1 duplicate(s) across b and c would leak the target: row 3 = row 4."
-    ]
+def test_rows_shared_by_domains_are_copies_and_those_within_one_are_not():
+    x = np.random.default_rng(0).normal(size=(300, 9))
+    x[1], x[250] = x[0], x[150]
+    data = dglib.Domains.from_arrays(x, [0, 0, 1] * 50 + [0, 1] * 75, np.repeat([*"abc"], 100))
+    (said,) = inspect(data).warnings
+    assert said.startswith("1 duplicate(s)") and said.endswith(": row 151 = row 251.")
 
 
 @pytest.mark.parametrize(

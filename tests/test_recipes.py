@@ -165,10 +165,17 @@ def test_auto_takes_bf16_where_the_processor_has_it(folder, monkeypatch, has_bf1
     assert devices.pick_precision(config(backbone="convnet"), CPU, False, (3, 128, 128)) == "fp32"
 
 
-@pytest.mark.parametrize(("side", "warnings"), [(63, 1), (64, 0)])
-def test_bf16_on_small_images_is_obeyed_with_one_warning(folder, capsys, side, warnings):
-    devices._warn_of_wrong_gradients.cache_clear()
-    config = make_plan(dglib.load(folder), "d", "erm", "desktop", 0, {"precision": "bf16"}).config
-    for _ in range(2):
-        assert devices.pick_precision(config, CPU, False, (3, side, side)) == "bf16"
-    assert capsys.readouterr().err.count("gradients can be wrong") == warnings
+def strided(shape):
+    return torch.nn.Sequential(torch.nn.Conv2d(3, 2, 3, 2), torch.nn.Flatten())
+
+
+@pytest.mark.parametrize(
+    "backbone, side", [("test_resnet", 63), (strided, 32), ("test_efficientnet", 16)]
+)
+def test_bf16_on_small_images_is_refused_on_a_cpu(folder, backbone, side):
+    options = {"backbone": backbone, "pretrained": False, "precision": "bf16", "device": "cpu"}
+    with pytest.raises(dglib.DglibError, match="under 64 px.\nSet precision=fp32"):
+        dglib.train(folder, "d", preset="smoke", image_size=side, **options)
+    config = make_plan(dglib.load(folder), "d", "erm", "smoke", 0, options).config
+    devices.check_precision("bf16", config, CPU, (3, 64, 64))
+    devices.check_precision("bf16", config, torch.device("cuda"), (3, side, side))

@@ -80,12 +80,16 @@ def later_version(**declared):
     return type("Shrink", (Shrink,), {"Hparams": Hparams, "update": update})
 
 
-@pytest.mark.filterwarnings("ignore:Shrink has been edited, and has a new setting")
 @pytest.mark.parametrize("declared", [{"default": 0.0}, {"default": 2.0, "before": 0.0}])
-def test_a_new_hyperparameter_locks_nobody_out(data, tmp_path, declared):
+def test_a_new_hyperparameter_locks_nobody_out_once_it_is_declared_harmless(
+    data, tmp_path, declared
+):
     later, quick = later_version(**declared), {"steps": 6, "progress": False}
     saving = quick | {"out": tmp_path / "run", "checkpoint_seconds": 0}
     stopped(lambda: dglib.train(data, "d", Shrink, **saving), 3)
+    with pytest.raises(dglib.DglibError, match="has been edited since") as refusal:
+        dglib.train(data, "d", later, **saving)  # the same edit may have mended a bug
+    later.same_as = str(refusal.value).split('"')[1]
     for _ in ("resumed", "returned"):
         run = dglib.train(data, "d", later, **saving)
         assert same_weights(run, dglib.train(data, "d", Shrink, **quick))

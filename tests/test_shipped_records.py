@@ -47,4 +47,4 @@ def test_the_gap_after_tuning_once_is_the_dropouts_on_art():
 def test_runs_whose_settings_were_given_to_them_cannot_be_extended(data, tmp_path):
     out = shutil.copytree(LAPTOP / "tuned-once/fresh", tmp_path / "fresh")
     with pytest.raises(DglibError, match="cannot add to them"):
-        sweep(data, ["erm"], out=out)
+        sweep(data, ["erm"], out=out, backbone="mlp", freeze=False)

@@ -88,7 +88,9 @@ def test_a_table_reads_the_same_however_it_was_saved(
         (["1,234", "0,5"], ";", [1.234, 0.5]),
         (["1.234", "1.234,5"], ";", [1234, 1234.5]),
         (["0,123", "1\u00a0234,5", "1'000"], "\t", [0.123, 1234.5, 1000]),
-        (["12%", "(3.5)", "−2", "4 €", ".5", "1,23,456"], ",", [0.12, -3.5, -2, 4, 0.5, 123456]),
+        (["12", "(3.5)", "−2", ".5", "1,23,456"], ",", [12, -3.5, -2, 0.5, 123456]),
+        (["(€3.5)", "4 €", "-€2"], ",", [-3.5, 4, -2]),
+        (["12%", "(5%)"], ",", [0.12, -0.05]),
     ],
 )
 def test_numbers(read, texts, separator, expected):
@@ -118,7 +120,7 @@ def test_what_python_reads_as_a_number_has_that_value(text):
     "text, message",
     [
         (column(["1,234", "5"], ";"), r"line 2, column 'x': '1,234' can be read as two numbers"),
-        (column(["1", "2", "<5"]), r"line 4, column 'x': '<5' is not a number"),
+        (column(["1", "2", "5 or 6 (?)"]), r"line 4, column 'x': '5 or 6 .*' is not a number"),
         (column(["1.5", "2.5", "3,5"]), r"line 4, column 'x': '3,5' is not a number"),
         (column(["01/02/2024", "03/02/2024"]), "'01/02/2024' can be read as two dates"),
         (column(["1", "inf"]), "line 3, column 'x' is infinite"),
@@ -131,7 +133,7 @@ def test_what_python_reads_as_a_number_has_that_value(text):
         ("x,label,domain\n", "has no rows"),
         ("", "is empty"),
         ("label,domain\na,b\n", "neither a column of features"),
-        ("x,label,domain\n" + "".join(f"1,a,{i}\n" for i in range(101)), "101 domains.*limit"),
+        ("x,label,domain\n" + "".join(f"1,a,{i}\n" for i in range(1001)), "1,001 domains.*limit"),
         ("x,label,domain\n" + "".join(f"1,{i},a\n" for i in range(2001)), "2,001 classes.*limit"),
     ],
     ids=lambda value: value[:20],
@@ -141,10 +143,9 @@ def test_a_table_that_cannot_be_trusted_is_refused_with_the_cause(read, text, me
         read(text)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_another_encoding_is_named(read, encoding):
+def test_bytes_that_fit_no_known_encoding_are_named(read):
     with pytest.raises(dglib.DglibError, match="not UTF-8"):
-        read("x,label,domain\n1,é,a\n", encoding)
+        read("x,label,domain\n1,、,a\n", "cp932")
 
 
 def test_options_name_columns_and_na_can_be_a_name(read):

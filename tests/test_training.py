@@ -86,7 +86,7 @@ def test_a_run_in_bf16_predicts_nearly_what_it_scored(preset, folder):
 def test_the_paper_preset_is_the_papers_protocol(folder):
     settings = make_plan(dglib.load(folder), "d", "doml", "paper", 0, {}).settings
     expected = {"backbone": "resnet50.tv_in1k", "image_size": 224, "batch_size": 32, "lr": 5e-5}
-    expected |= {"steps": 5000, "estimator": "closed-form", "inner_steps": 5, "test_steps": 15}
+    expected |= {"steps": 5000, "estimator": "ce-gap", "inner_steps": 5, "test_steps": 15}
     assert expected.items() <= settings.items() and settings["augment"] and not settings["freeze"]
 
 

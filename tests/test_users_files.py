@@ -94,15 +94,26 @@ def test_an_unknown_label_is_not_a_third_class(table, tmp_path):
         dglib.load(tmp_path / "t.csv")
 
 
-def test_doubtful_columns_are_named_until_their_owner_confirms_them(table):
+def test_a_judgement_is_stated_until_its_owner_settles_the_column(table):
     assert remarks(table) == ""
     weights = table.assign(weight=[f"{70 + a:.1f} kg" for a in table.a])
-    assert "'weight': it is read as categories" in remarks(weights)
+    assert "'weight', the unit is dropped" in remarks(weights)
     assert remarks(weights, categorical="weight") == ""
-    assert "'code': nearly every row" in remarks(table.assign(code=[f"k{n}" for n in range(120)]))
+    assert "'code' is left out" in remarks(table.assign(code=[f"k{n}" for n in range(120)]))
     visits = table.assign(who=[f"p{n // 4}" for n in range(120)])
-    assert "'who': its values repeat" in remarks(visits)
+    assert "'who' names patients" in remarks(visits)
     assert remarks(visits, group="who") == ""
+
+
+def test_many_notes_take_a_few_short_lines_and_inspect_has_the_rest(table):
+    odd = {
+        f"{'long name ' * 40}{n}": table.a.abs().mask(table.b > 1, -999 - 9000 * n)
+        for n in range(20)
+    }
+    assert len(remarks(table.assign(**odd))) < 1400 and "has 16 more" in remarks(
+        table.assign(**odd)
+    )
+    assert len(inspect(dglib.load(table.assign(**odd))).warnings) == 20
 
 
 def test_inspect_names_a_column_that_is_constant_or_empty_in_one_domain(table):

@@ -8,6 +8,7 @@ Jia and Zhang, Discrepancy-optimal meta-learning for domain generalization; jour
 Machine Learning 113, 2024. Line numbers are those of its Algorithms 1 and 2.
 """
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
@@ -24,6 +25,8 @@ from dglib.errors import DglibError
 from dglib.hparams import LEARNING_RATES, Hparams, Search, around, hparam, log_uniform, one_of
 from dglib.models import Network
 from dglib.models.featurizer import trainable
+
+MOST_HEAD_WEIGHTS = 2**26  # with their gradients and Adam's state, a gigabyte
 
 
 class DOMLHparams(Hparams):
@@ -84,6 +87,13 @@ class DOML(Algorithm):
         if hp.estimator == "closed-form":
             kinds = BANDS if self.network.task.name == "regression" else classes
             return ClosedForm(kinds, tangent=hp.root == "tangent")
+        if (
+            size := math.comb(self.n_sources, 2) * self.adapted.width * classes
+        ) > MOST_HEAD_WEIGHTS:
+            raise DglibError(
+                f"A head for each pair of {self.n_sources} sources takes {size:,} weights, and the "
+                f"limit is {MOST_HEAD_WEIGHTS:,}. Set estimator=closed-form, which needs no heads."
+            )
         as_authors = hp.optimizers == "authors"
         return Adversarial(
             self.n_sources,

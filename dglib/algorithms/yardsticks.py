@@ -3,8 +3,10 @@
 scikit-learn fits each in one go, and its result is copied into the network's head.
 """
 
+import time
 import warnings
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ import torch
 from torch import nn
 
 from dglib.algorithms.base import Algorithm
+from dglib.errors import OutOfTime
 from dglib.models.trees import DEPTH, Forest
 
 ABSENT = -30.0  # the logit of a class that no source has
@@ -34,6 +37,10 @@ class Sample:
     def regression(self) -> bool:
         return self.y.dtype.kind == "f"
 
+    @property
+    def varies(self) -> bool:
+        return len(np.unique(self.y)) > 1
+
     def __getitem__(self, rows: np.ndarray) -> "Sample":
         columns = self.x, self.y, self.weight, self.domain, self.validates
         x, y, weight, domain, validates = (each[rows] for each in columns)
@@ -46,6 +53,10 @@ class Sample:
         right = (predicted * (model.classes_ == self.y[:, None])).sum(1)
         return np.average(-np.log(right.clip(min=1e-6)), weights=self.weight)
 
+    def error_of(self, model: Any) -> float:
+        predict = model.predict if self.regression else model.predict_proba
+        return self.error(model, predict(self.x))
+
     def spread(self, model: Any, rows: np.ndarray, absent: float) -> np.ndarray:
         """A row for each output. Of two classes, scikit-learn has only the second's."""
         if self.regression:
@@ -57,8 +68,8 @@ class Sample:
 
 class Yardstick(Algorithm):
     @classmethod
-    def tune(cls, sample: Sample) -> Any:
-        """Its one setting."""
+    def tune(cls, sample: Sample, deadline: float) -> Any:
+        """Its one setting. The search ends by `deadline`, on `time.monotonic`."""
 
     @classmethod
     def fit(cls, sample: Sample, setting: Any) -> dict[str, np.ndarray]:
@@ -101,9 +112,10 @@ class Linear(Yardstick):
 
     PENALTIES = np.logspace(3, -2, 11)
     RIDGE_PENALTIES = np.logspace(6, -2, 9)
+    PATIENCE, USUAL = 2, 10.0  # penalties past the best; the one for a search that was cut short
 
     @classmethod
-    def tune(cls, sample: Sample) -> float:
+    def tune(cls, sample: Sample, deadline: float) -> float:
         rows = np.random.default_rng(sample.seed).permutation(len(sample.y))[:MOST_TUNING_ROWS]
         sample, penalties = (
             sample[rows],
@@ -113,13 +125,21 @@ class Linear(Yardstick):
         if len(sources := np.unique(sample.domain)) > 1:
             count = min(4, len(sources))
             folds = [np.isin(sample.domain, sources[i::count]) for i in range(count)]
-        errors = []
-        for fitted, scored in ((sample[~fold], sample[fold]) for fold in folds):
-            if len(scored.y) and len(np.unique(fitted.y)) > 1:
-                predict = "predict" if sample.regression else "predict_proba"
-                path = cls._path(fitted, penalties)
-                errors.append([scored.error(m, getattr(m, predict)(scored.x)) for m in path])
-        return float(penalties[np.mean(errors, axis=0).argmin()]) if errors else 1.0
+        pairs = [(sample[~fold], sample[fold]) for fold in folds]
+        pairs = [(fitted, scored) for fitted, scored in pairs if len(scored.y) and fitted.varies]
+        if not pairs:
+            return 1.0
+        errors: list[float] = []
+        for models in zip(*(cls._path(fitted, penalties) for fitted, _ in pairs), strict=True):
+            scored = zip(models, (each for _, each in pairs), strict=True)
+            errors.append(fmean(each.error_of(model) for model, each in scored))
+            best = int(np.argmin(errors))
+            if len(errors) - best > cls.PATIENCE and errors[-1] > 1.02 * errors[best]:
+                break  # it is overfitting, and weaker penalties take longest to fit
+            if time.monotonic() > deadline:
+                still_falling = best == len(errors) - 1
+                return float(min(penalties[best], cls.USUAL) if still_falling else penalties[best])
+        return float(penalties[best])
 
     @classmethod
     def _path(cls, sample: Sample, penalties: Any) -> Any:
@@ -150,7 +170,7 @@ class Linear(Yardstick):
 class Trees(Yardstick):
     """Gradient-boosted trees, for as many rounds as do best on the validation rows."""
 
-    MOST_ROUNDS = 200
+    TRIED_ROUNDS, PATIENCE = (2, 12, 70, 200), 30  # the first ones tell how long the next will take
 
     @classmethod
     def make_head(cls, width: int, outputs: int) -> nn.Module:
@@ -168,13 +188,22 @@ class Trees(Yardstick):
         return model.set_params(random_state=sample.seed).fit(sample.x, sample.y, weight)
 
     @classmethod
-    def tune(cls, sample: Sample) -> int:
+    def tune(cls, sample: Sample, deadline: float) -> int:
         fitted, scored = sample[~sample.validates], sample[sample.validates]
-        if len(np.unique(fitted.y)) < 2:
+        if not fitted.varies:
             return 1
-        model = cls._boosted(fitted, cls.MOST_ROUNDS)
-        stages = model.staged_predict if sample.regression else model.staged_predict_proba
-        return 1 + int(np.argmin([scored.error(model, each) for each in stages(scored.x)]))
+        tried, seconds = cls.TRIED_ROUNDS[0], 0.0
+        for rounds in cls.TRIED_ROUNDS:
+            started = time.monotonic()
+            if started + 3 * seconds * rounds / tried > deadline:  # this fit, and two that follow
+                raise OutOfTime
+            model, tried = cls._boosted(fitted, rounds), rounds
+            seconds = time.monotonic() - started
+            stages = model.staged_predict if sample.regression else model.staged_predict_proba
+            best = 1 + int(np.argmin([scored.error(model, each) for each in stages(scored.x)]))
+            if rounds >= best + cls.PATIENCE:
+                break
+        return best
 
     @classmethod
     def fit(cls, sample: Sample, setting: int) -> dict[str, np.ndarray]:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -11,7 +12,7 @@ from dglib.data.benchmarks.entry import Benchmark
 from dglib.data.domains import Domains, find_task
 from dglib.data.images.folders import read_folder, subfolders
 from dglib.data.images.lists import is_list, listed_images, read_own_lists
-from dglib.data.inspection import remarks
+from dglib.data.inspection import remarks, shortened
 from dglib.data.tables.files import is_parquet
 from dglib.errors import DataWarning, DglibError
 
@@ -30,6 +31,7 @@ def load(
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
     text: Sequence[str] = (),
+    missing: Sequence[str | float] = (),
     group: str | None = None,
     task: str | None = None,
 ) -> Domains:
@@ -54,17 +56,19 @@ def load(
     if not entry and (path is None or _is_table(path)):
         from dglib.data.tables.reading import Roles, read_table
 
-        several = (
-            [each] if isinstance(each, str) else each for each in (ignore, categorical, text)
-        )
+        several = map(_listed, (ignore, categorical, text, missing))
         roles = Roles(label or "label", domain or "domain", group, *several)
         return _warned(read_table(path or source, roles, task))
-    if label or domain or ignore or categorical or text or group:
+    if label or domain or ignore or categorical or text or missing or group:
         raise DglibError(f"{source} is not a table, so it has no columns to name.")
     if task == "regression":
         raise DglibError(f"{source} has classes. For regression, list the images in a table.")
     assert path
     return _warned(entry.load(**options) if entry else _images(path))
+
+
+def _listed(given: Any) -> list[str]:
+    return [str(each) for each in ([given] if isinstance(given, str | Real) else given)]
 
 
 def _is_another_folder(source: str, entry: Benchmark) -> bool:
@@ -109,6 +113,6 @@ def _are_domain_folders(path: Path, lists: list[Path]) -> bool:
 
 
 def _warned(data: Domains) -> Domains:
-    for remark in remarks(data):
+    for remark in shortened(remarks(data)):
         warnings.warn(remark, DataWarning, stacklevel=3)
     return data

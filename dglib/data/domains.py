@@ -11,6 +11,7 @@ import torch
 
 from dglib.data.arrays.examples import Arrays, as_inputs
 from dglib.data.cache import digest
+from dglib.data.copies import find_copies
 from dglib.data.datasets.examples import scan
 from dglib.data.examples import Examples
 from dglib.data.inspection import MOST_OPENED, inspect
@@ -20,7 +21,7 @@ from dglib.errors import DglibError, some, unknown
 from dglib.seeding import stream
 from dglib.tasks import TASKS
 
-MOST_CLASSES, MOST_DOMAINS = 2000, 100
+MOST_CLASSES, MOST_DOMAINS = 2000, 1000
 
 
 @dataclass(eq=False, repr=False)
@@ -45,6 +46,9 @@ class Domains:
     group: np.ndarray | None = None  # a number for each example; a split keeps a group together
     # Processors round a computed `x` differently. This maps its digest to that of its ingredients.
     origins: dict[str, str] = field(default_factory=dict)
+    caveats: list[str] = field(default_factory=list)  # notes that change what a result means
+    test: np.ndarray | None = None  # True for the examples that their owner keeps for a test
+    roles: dict[str, str] = field(default_factory=dict)  # a table's columns of label and group
 
     def __post_init__(self) -> None:
         check_counts(len(self.classes), len(self.domains))
@@ -142,13 +146,24 @@ class Domains:
     def sample(self, per_domain: int) -> "Domains":
         """A fixed sample of at most `per_domain` examples of each domain, with seeded splits."""
         drawn = [stream("sample", d).permutation(self.rows(d))[:per_domain] for d in self.domains]
-        rows = np.sort(np.concatenate(drawn))
-        x, y, domain = self.x[rows], self.y[rows], self.domain[rows]
-        group = None if self.group is None else self.group[rows]
-        origins = {digest(x): digest(self.fingerprint, rows)} if self._origin else {}
-        return replace(
-            self, x=x, y=y, domain=domain, official_val=None, group=group, origins=origins
-        )
+        return replace(self.subset(np.sort(np.concatenate(drawn))), official_val=None)
+
+    def subset(self, rows: np.ndarray) -> "Domains":
+        """Those examples. A domain that has none of them is dropped."""
+        kept, domain = np.unique(self.domain[rows], return_inverse=True)
+        each = {"official_val": self.official_val, "group": self.group, "test": self.test}
+        parts: dict[str, Any] = {k: None if v is None else v[rows] for k, v in each.items()}
+        x, names = self.x[rows], [self.domains[number] for number in kept]
+        parts["origins"] = {digest(x): digest(self.fingerprint, rows)} if self._origin else {}
+        return replace(self, x=x, y=self.y[rows], domain=domain, domains=names, **parts)
+
+    @cached_property
+    def copies(self) -> np.ndarray:
+        """For each example, a number that its copies share, or -1 if no other domain has one."""
+        if len(self.domains) == 1:
+            return np.full(len(self), -1)
+        fingerprints = self.examples.contents(np.inf).fingerprints
+        return find_copies(fingerprints, self.y, self.domain, self.examples.vectors())
 
     @cached_property
     def fingerprint(self) -> str:

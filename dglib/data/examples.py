@@ -37,9 +37,18 @@ class Examples:
         """The weaker one that folders of format 1 hold."""
         return self.fingerprint
 
-    def remarks(self, domain: np.ndarray, grouped: bool) -> list[str]:
-        """What looks wrong, as far as can be said quickly. `domain` has each example's number."""
+    @property
+    def augmentation_fingerprint(self) -> str | None:
+        """Of the transforms for training, if they are the user's own."""
+        return None
+
+    def remarks(self) -> list[str]:
+        """What looks wrong, as far as can be said quickly."""
         return []
+
+    def vectors(self) -> np.ndarray | None:
+        """A row of numbers for each example, if they are of a kind that can be equal by chance."""
+        return None
 
     def differences(self, domain: np.ndarray, names: list[str]) -> list[str]:
         """What sets a domain apart from the others, for `inspect`."""

@@ -1,17 +1,18 @@
 """What a data set holds, and what in it could spoil a comparison."""
 
 import html
-from collections import defaultdict
-from collections.abc import Hashable, Mapping
+import textwrap
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from dglib.data.examples import Examples
+from dglib.data.splits import rows_by_number
 from dglib.errors import some
 
 MOST_OPENED = 20_000  # images that the view in a notebook opens unasked
+MOST_NOTES, MOST_CHARACTERS = 5, 300  # that are printed unasked
 SUMMARY = "examples", "least", "mean", "most"  # of a domain's labels, in regression
 
 
@@ -24,7 +25,11 @@ class Labelled(Protocol):
     classes: list[Any]
     domains: list[str]
     notes: list[str]
+    caveats: list[str]
     group: np.ndarray | None
+
+    @property
+    def copies(self) -> np.ndarray: ...
 
     @property
     def examples(self) -> Examples: ...
@@ -64,8 +69,9 @@ def counts(data: Labelled) -> np.ndarray:
 
 
 def remarks(data: Labelled) -> list[str]:
-    """What can be said quickly."""
-    found = list(data.notes)
+    """What can be said quickly, with what matters most first."""
+    is_in_memory = data.examples.vectors() is not None
+    found = [*data.caveats, *(_copies(data) if is_in_memory else []), *data.notes]
     numeric = all(isinstance(label, int | float) for label in data.classes)
     if numeric and len(data.classes) > max(20, len(data.y) / 20):
         found.append(
@@ -82,15 +88,17 @@ def remarks(data: Labelled) -> list[str]:
                 f"{shared:,} group(s) are in several domains. When one of those domains is the "
                 "target, the group's other rows are left out of the sources."
             )
-    return found + data.examples.remarks(data.domain, data.group is not None)
+    return found + data.examples.remarks()
 
 
 def inspect(data: Labelled, most_opened: float = np.inf) -> Inspection:
-    warnings = remarks(data) + data.examples.differences(data.domain, data.domains)
+    warnings = remarks(data)
+    if data.examples.vectors() is None:
+        contents = data.examples.contents(most_opened)
+        warnings += contents.warnings + (_copies(data) if contents.fingerprints else [])
+    warnings += data.examples.differences(data.domain, data.domains)
     if len(data.domains) < 3:
         warnings.append("Most methods need 2 sources, so comparing them takes 3 domains.")
-    contents = data.examples.contents(most_opened)
-    warnings += contents.warnings + _leaks(data, contents.fingerprints)
     labels = [str(label) for label in data.classes] or SUMMARY
     rows = counts(data).tolist() if data.classes else _summaries(data)
     table = zip(data.domains, rows, strict=True)
@@ -99,20 +107,25 @@ def inspect(data: Labelled, most_opened: float = np.inf) -> Inspection:
 
 
 def _summaries(data: Labelled) -> list[list[float]]:
-    labels = (data.y[data.domain == number] for number in range(len(data.domains)))
+    labels = (data.y[rows] for rows in rows_by_number(data.domain))
     return [[len(y), *(float(f"{v:.4g}") for v in (y.min(), y.mean(), y.max()))] for y in labels]
 
 
-def _leaks(data: Labelled, fingerprints: Mapping[int, Hashable]) -> list[str]:
-    """One warning for each set of domains that share examples."""
-    copies: dict[Hashable, dict[int, int]] = defaultdict(dict)  # a row for each domain
-    for row, fingerprint in fingerprints.items():
-        copies[fingerprint].setdefault(data.domain[row], row)
-    shared = defaultdict(list)
-    for rows in (rows for rows in copies.values() if len(rows) > 1):
-        shared[tuple(sorted(rows))].append(" = ".join(map(data.examples.name_of, rows.values())))
+def _copies(data: Labelled) -> list[str]:
+    rows = np.flatnonzero(data.copies >= 0)
+    if not len(rows):
+        return []
+    sets = [rows[each] for each in rows_by_number(data.copies[rows]) if len(each)]
+    examples = (" = ".join(map(data.examples.name_of, each[:3])) for each in sets)
     return [
-        f"{len(pairs):,} duplicate(s) across {' and '.join(data.domains[d] for d in domains)} "
-        f"would leak the target: {some(pairs, 9)}."
-        for domains, pairs in shared.items()
+        f"{len(sets):,} duplicate(s) are in several domains, in {len(rows):,} copies. A copy of a "
+        f"target's example is left out of the sources: {some(examples)}."
     ]
+
+
+def shortened(notes: list[str]) -> list[str]:
+    """The first few, which matter most. `dglib inspect` has them all."""
+    shown = [textwrap.shorten(note, MOST_CHARACTERS, placeholder=" ...") for note in notes]
+    if len(shown) > MOST_NOTES:
+        shown[MOST_NOTES - 1 :] = [f"dglib inspect has {len(notes) - MOST_NOTES + 1:,} more notes."]
+    return shown

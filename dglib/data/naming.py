@@ -4,9 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from dglib.data.domains import Domains, encode, encode_labels
 from dglib.data.examples import Examples
+from dglib.data.images.files import ImageFiles
 from dglib.data.spelling import comparable_name
+from dglib.data.splits import TEST
 from dglib.errors import some
 
 
@@ -39,4 +43,15 @@ def named(
     names, domain = encode(_respelt(domains, "domain", notes), "domain")
     group = None if groups is None else encode(_respelt(groups, "group", notes), "group")[1]
     names = [str(each) for each in names]
-    return Domains(name, x, y, domain, classes, names, notes=notes, task=task, group=group)
+    data = Domains(name, x, y, domain, classes, names, notes=notes, task=task, group=group)
+    if isinstance(x, ImageFiles):
+        test = np.array([*map(_is_in_test_folder, x.names, labels)])
+        if test.any() and not test.all():
+            data.test = test
+            notes.append(f"The {test.sum():,} images in folders named test are never trained on.")
+    return data
+
+
+def _is_in_test_folder(file: str, label: Any) -> bool:
+    folders = {folder.casefold() for folder in file.split("/")[:-1]}
+    return not TEST.isdisjoint(folders - {str(label).casefold()})

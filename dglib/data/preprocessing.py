@@ -1,6 +1,6 @@
 """The way from a user's examples to a network's inputs, shared by training, predict and export."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from dglib.data.examples import Rows
+from dglib.errors import DglibError
 
 
 @dataclass
@@ -18,6 +19,7 @@ class Found:
     inputs: Rows | None  # of those that could be read; None if none could
     faults: dict[int, str] = field(default_factory=dict)  # by the place in `names`
     files: list[Path] = field(default_factory=list)  # read besides the ones that were given
+    remarks: list[str] = field(default_factory=list)  # how they differ from training's
 
 
 @dataclass
@@ -52,13 +54,29 @@ class Preprocessor:
         """As `transform`, for examples that will be read many times."""
         return self.transform(x)
 
-    def find(self, paths: Sequence[Path]) -> list[Found]:
+    def check(self, X: Any, accept: Collection[str] = ()) -> tuple[Any, list[str]]:
+        """New examples as `transform` takes them, and how they differ from the training sites'.
+
+        It refuses a difference that would spoil the predictions, unless `accept` names its column.
+        """
+        if accept:
+            raise DglibError("This run was not trained on a table, so it has no column to accept.")
+        return X, []
+
+    def profile(
+        self, x: Any, rows: np.ndarray, domain: np.ndarray, reliance: Callable[[], dict[str, float]]
+    ) -> dict[str, Any]:
+        """What `check` needs to know of the training rows, as further keys of result.json."""
+        return {}
+
+    def find(self, paths: Sequence[Path], accept: Collection[str] = ()) -> list[Found]:
         """A method that reads a whole batch sees the examples of each item together."""
         raise NotImplementedError
 
-    def input_name(self, place: int) -> str:
-        """What a user calls the origin of one of a vector's inputs."""
-        return f"number {place}"
+    def blocks(self) -> dict[str, slice]:
+        """The places of each column's inputs, by what a user calls it. Only vectors have any."""
+        places = range(self.shape[0]) if len(self.shape) == 1 else ()
+        return {f"number {place}": slice(place, place + 1) for place in places}
 
     def instructions(self) -> list[str]:
         """How to prepare an export's inputs without dglib."""
@@ -76,6 +94,6 @@ class Preprocessor:
         return cls(tuple(stored["input_shape"]))
 
 
-def numbered(path: Path, inputs: Rows) -> Found:
+def numbered(path: Path, inputs: Rows, remarks: Sequence[str] = ()) -> Found:
     """The rows of one file."""
-    return Found([f"{path}:{n}" for n in range(1, len(inputs) + 1)], inputs)
+    return Found([f"{path}:{n}" for n in range(1, len(inputs) + 1)], inputs, remarks=[*remarks])

@@ -1,11 +1,34 @@
 """Dividing a domain's rows into training and validation rows."""
 
+import math
+
 import numpy as np
 
 from dglib.seeding import stream
 
 Split = tuple[np.ndarray, np.ndarray]
 Splits = dict[str, Split]  # by domain
+# What people call the parts of a split.
+TRAINING, TEST = {"train", "training"}, {"test", "testing", "holdout", "heldout"}
+PARTS = TRAINING | TEST | {"val", "valid", "validation", "crossval", "dev"}
+
+
+def rows_by_number(numbers: np.ndarray) -> list[np.ndarray]:
+    """The places of each number from 0 to the largest, as of each domain's rows."""
+    return np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
+
+
+def redrawn(
+    rows: np.ndarray, group: np.ndarray | None, count: int, rng: np.random.Generator, share: float
+) -> list[np.ndarray]:
+    """`count` samples with replacement, of that share of the rows. Groups are drawn whole."""
+    own = rows if group is None else group[rows]
+    _, sizes = np.unique(own, return_counts=True)
+    members, ends, samples = rows[np.argsort(own, kind="stable")], np.cumsum(sizes), []
+    for drawn in rng.integers(len(sizes), size=(count, math.ceil(share * len(sizes)))):
+        shifts = np.repeat(ends[drawn] - np.cumsum(sizes[drawn]), sizes[drawn])
+        samples.append(members[np.arange(len(shifts)) + shifts])
+    return samples
 
 
 def held_out_units(

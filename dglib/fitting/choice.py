@@ -1,4 +1,4 @@
-"""Choosing among candidates by their predictions for hidden domains, and what to expect then."""
+"""Choosing among candidates by their predictions for hidden sites, and what to expect then."""
 
 import math
 from collections.abc import Sequence
@@ -8,14 +8,20 @@ from functools import cached_property
 import numpy as np
 
 from dglib.data.domains import Domains
+from dglib.data.splits import redrawn, rows_by_number
 from dglib.errors import DglibError
-from dglib.fitting.candidates import CONSTANT
+from dglib.fitting import interval, labels
+from dglib.fitting.candidates import CONSTANT, WITHOUT_REVERSING
+from dglib.fitting.sites import MOST_FOLDS
 from dglib.seeding import stream
 from dglib.tasks import Metric
 
 CLEARLY = 2.0  # standard errors
 SIGNAL = 2.5  # against the constant, which several candidates each have a chance to beat
-RESAMPLES, MOST_RESAMPLED = 100, 2000  # the latter per domain
+RESAMPLES, MOST_RESAMPLED = 400, 2000  # over all sites; rows of one site
+HALF_WEIGHT_ROWS = 50  # a site of this size counts half as much as a very large one
+
+Sites = np.ndarray  # their numbers
 
 
 @dataclass(frozen=True)
@@ -24,88 +30,159 @@ class Gain:
 
     mean: float
     by_examples: float
-    by_domains: float
+    by_sites: float
 
     def is_clear(self, errors: float = CLEARLY) -> bool:
-        return self.mean > errors * max(self.by_examples, self.by_domains) + 1e-9
+        return self.mean > errors * max(self.by_examples, self.by_sites) + 1e-9
 
 
 @dataclass
 class Comparison:
     data: Domains
     metric: Metric
-    predictions: dict[str, np.ndarray]  # by candidate: each row's, from when its domain was hidden
-    eligible: list[str]  # from the simplest on
+    # By candidate, from the simplest on: each row's, from when its site was hidden.
+    predictions: dict[str, np.ndarray]
+    threshold: float | None = None  # if the user set one
 
     @cached_property
-    def scores(self) -> dict[str, np.ndarray]:
-        """By candidate, then for each domain. NaN where the metric is undefined."""
-        rows = [self.data.rows(name) for name in self.data.domains]
-        return {name: self._scored(name, rows) for name in self.predictions}
+    def rows(self) -> list[np.ndarray]:
+        return rows_by_number(self.data.domain)
 
     @cached_property
-    def domains(self) -> list[int]:
-        """Those that have a score."""
-        if not (found := np.flatnonzero(~np.isnan(self.scores[CONSTANT])).tolist()):
-            raise DglibError(f"{self.metric.scale.name} is undefined in every domain.")
-        return found
+    def _as_scored(self) -> dict[str, np.ndarray]:
+        how = self.predictions[CONSTANT], self.metric, self.threshold
+        return {name: labels.as_scored(p, *how) for name, p in self.predictions.items()}
 
     def _scored(self, name: str, parts: Sequence[np.ndarray]) -> np.ndarray:
-        p, y = self.predictions[name], self.data.y
+        p, y = self._as_scored[name], self.data.y
         return np.array([self.metric.score(p[rows], y[rows]) for rows in parts], float)
 
     @cached_property
-    def _noise(self) -> dict[str, np.ndarray]:
-        """By candidate, (domains, resamples): how a score moves when its examples are redrawn.
+    def scores(self) -> dict[str, np.ndarray]:
+        """By candidate, then for each site. NaN where the metric is undefined."""
+        return {name: self._scored(name, self.rows) for name in self.predictions}
 
-        Groups are drawn whole. Of a large domain fewer are drawn, and the moves are scaled down.
+    @cached_property
+    def sites(self) -> Sites:
+        """Those that have a score."""
+        if not len(found := np.flatnonzero(~np.isnan(self.scores[CONSTANT]))):
+            raise DglibError(f"{self.metric.scale.name} is undefined at every site.")
+        return found
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        """In rows. Where both classes are scored alike, a site is worth twice its rarer class."""
+        sizes = np.bincount(self.data.domain).astype(float)
+        if self.metric.scale.name == "auroc" and len(self.data.classes) == 2:
+            share = np.bincount(self.data.domain, self.data.y) / sizes
+            return 4 * sizes * share * (1 - share)
+        return sizes
+
+    def _weights(self, sites: Sites) -> np.ndarray:
+        weights = self._sizes[sites] / (self._sizes[sites] + HALF_WEIGHT_ROWS)
+        return weights / weights.sum()
+
+    def mean(self, name: str, sites: Sites | None = None) -> float:
+        """A candidate's score over the sites, of which a small one counts less."""
+        sites = self.sites if sites is None else sites
+        return float(self._weights(sites) @ self.scores[name][sites])
+
+    def _merit(self, name: str, sites: Sites) -> float:
+        return self.metric.scale.sign * self.mean(name, sites)
+
+    @cached_property
+    def _noise(self) -> dict[str, np.ma.MaskedArray]:
+        """By candidate, (sites, resamples): how a score moves when its examples are redrawn.
+
+        Groups are drawn whole. Of a large site fewer are drawn, and the moves are scaled down.
         """
         found: dict[str, list[np.ndarray]] = {name: [] for name in self.predictions}
-        for domain in self.data.domains:
-            rows, rng = self.data.rows(domain), stream("resample", domain)
-            group = rows if self.data.group is None else self.data.group[rows]
-            _, sizes = np.unique(group, return_counts=True)
-            members, ends = rows[np.argsort(group, kind="stable")], np.cumsum(sizes)
-            count = math.ceil(len(sizes) * min(1, MOST_RESAMPLED / len(rows)))
-            draws = []
-            for drawn in rng.integers(len(sizes), size=(RESAMPLES, count)):
-                shifts = np.repeat(ends[drawn] - np.cumsum(sizes[drawn]), sizes[drawn])
-                draws.append(members[np.arange(len(shifts)) + shifts])
+        resamples = int(np.clip(RESAMPLES // len(self.rows), 5, 100))
+        for site, rows in zip(self.data.domains, self.rows, strict=True):
+            share = min(1, MOST_RESAMPLED / len(rows))
+            draws = redrawn(rows, self.data.group, resamples, stream("resample", site), share)
             for name in found:
-                found[name].append(self._scored(name, draws) * math.sqrt(count / len(sizes)))
-        return {name: np.array(each) for name, each in found.items()}
+                found[name].append(self._scored(name, draws) * math.sqrt(share))
+        return {name: np.ma.masked_invalid(each) for name, each in found.items()}
 
-    def gain(self, a: str, b: str, domains: Sequence[int]) -> Gain:
-        leads = self.metric.scale.sign * (self.scores[a] - self.scores[b])[domains]
-        moves = np.ma.masked_invalid(self._noise[a] - self._noise[b])[domains]
-        by_examples = math.sqrt(moves.var(axis=1).filled(0).sum()) / len(domains)
-        by_domains = leads.std(ddof=1) / math.sqrt(len(leads)) if len(leads) > 1 else 0.0
-        return Gain(float(leads.mean()), by_examples, float(by_domains))
+    def gain(self, a: str, b: str, sites: Sites | None = None) -> Gain:
+        sites = self.sites if sites is None else sites
+        weights = self._weights(sites)
+        leads = self.metric.scale.sign * (self.scores[a] - self.scores[b])[sites]
+        variances = (self._noise[a] - self._noise[b])[sites].var(axis=1, ddof=1).filled(0)
+        by_examples = math.sqrt(weights**2 @ variances)
+        return Gain(float(weights @ leads), by_examples, _standard_error(leads, weights))
 
-    def best(self, names: Sequence[str], domains: Sequence[int]) -> str:
-        sign = self.metric.scale.sign
-        return max(names, key=lambda name: sign * self.scores[name][domains].mean())
+    def best(self, names: Sequence[str], sites: Sites | None = None) -> str:
+        return max(
+            names, key=lambda name: self._merit(name, self.sites if sites is None else sites)
+        )
 
-    def choose(self, domains: Sequence[int]) -> str:
-        """The simplest that is not clearly worse than the best, judged on these domains."""
-        best = self.best(self.eligible, domains)
-        over_constant = self.gain(best, CONSTANT, domains)
-        # Domains differ most in how well a constant does, so their spread is left out of this test.
-        if over_constant.mean <= SIGNAL * over_constant.by_examples + 1e-9:
-            return CONSTANT
-        models = (name for name in self.eligible if name != CONSTANT)
-        return next(name for name in models if not self.gain(best, name, domains).is_clear())
+    def models(self, sites: Sites | None = None) -> list[str]:
+        """All but the constant. One without the reversing columns counts only if that wins."""
+        names = [name for name in self.predictions if name != CONSTANT]
+        for name in [name for name in names if name.endswith(WITHOUT_REVERSING)]:
+            if (whole := name.removesuffix(WITHOUT_REVERSING)) in names:
+                names.remove(name if self.best([whole, name], sites) == whole else whole)
+        return names
+
+    def _leaders(self, sites: Sites) -> list[str]:
+        floor = self._merit(CONSTANT, sites) + 1e-9
+        return [name for name in self.models(sites) if self._merit(name, sites) > floor]
+
+    def _simplest(self, names: list[str], sites: Sites) -> str:
+        best = self.best(names, sites)
+        return next(name for name in names if not self.gain(best, name, sites).is_clear())
 
     @cached_property
     def chosen(self) -> str:
-        return self.choose(self.domains)
+        """Of the models that lead the constant, the simplest not clearly worse than the best."""
+        leaders = self._leaders(self.sites)
+        return self._simplest(leaders, self.sites) if leaders else CONSTANT
 
     @cached_property
-    def expected(self) -> dict[str, float]:
-        """Each domain's score under the candidate that the other domains alone would choose."""
-        found = {}
-        for domain in self.domains:
-            others = [each for each in self.domains if each != domain]
-            name = self.choose(others) if others else self.eligible[min(1, len(self.eligible) - 1)]
-            found[self.data.domains[domain]] = float(self.scores[name][domain])
-        return found
+    def correction(self) -> float:
+        """How much of the choice's score is put down to its having been chosen by that score.
+
+        Each fold's sites count with the model that the other folds would choose. Those are fewer,
+        and choose worse, so the correction is at most what luck could have added.
+        """
+        if self.chosen == CONSTANT or len(self.sites) < 2:
+            return 0.0
+        own, sign = self.scores[self.chosen], self.metric.scale.sign
+        others_choice, fold = own.copy(), self.sites % MOST_FOLDS
+        for number in np.unique(fold):
+            hidden, others = self.sites[fold == number], self.sites[fold != number]
+            if len(others):
+                name = self._simplest(self._leaders(others) or self.models(others), others)
+                others_choice[hidden] = self.scores[name][hidden]
+        weights = self._weights(self.sites)
+        lost = sign * weights @ (own - others_choice)[self.sites]
+        return float(np.clip(lost, 0, CLEARLY * _standard_error(own[self.sites], weights)))
+
+    @property
+    def expected(self) -> float:
+        return self.mean(self.chosen) - self.metric.scale.sign * self.correction
+
+    @cached_property
+    def interval(self) -> tuple[float | None, float | None]:
+        """It holds a new site's true score nine times in ten. An end that is unknown is None."""
+        sizes = self._sizes[self.sites]
+        variances = self._noise[self.chosen][self.sites].var(axis=1, ddof=1).filled(0)
+        # A small site's own variance is unreliable, and 0 where its score happens to be perfect.
+        smoothed = np.average(variances * sizes, weights=sizes) / sizes
+        if self.metric.bounds == (0, 1):  # one more example could always be a mistake
+            smoothed = np.maximum(smoothed, 1 / sizes**2)
+        scores = self.scores[self.chosen][self.sites]
+        half = interval.half_width(scores, smoothed, self._weights(self.sites))
+        ends = np.clip([self.expected - half, self.expected + half], *self.metric.bounds)
+        low, high = (float(end) if np.isfinite(end) else None for end in ends)
+        return low, high
+
+
+def _standard_error(values: np.ndarray, weights: np.ndarray) -> float:
+    """Of their weighted mean, by their spread."""
+    if len(values) < 2:
+        return 0.0
+    squares = weights**2 @ (values - weights @ values) ** 2
+    return math.sqrt(squares * len(values) / (len(values) - 1))

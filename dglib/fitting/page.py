@@ -7,17 +7,16 @@ import numpy as np
 import plotly.graph_objects as go
 
 from dglib.errors import DglibError, unknown
-from dglib.fitting import summary
-from dglib.fitting.choice import Comparison
+from dglib.fitting.folder import REPORT
+from dglib.fitting.summary import Summary
 from dglib.reports.formats import markdown_grid, markdown_text
-from dglib.storage import read_text
+from dglib.storage import atomic, read_text
 from dglib.training.run import Run
 from dglib.viz import plots
 from dglib.viz.pages import Bullets, Grid, Heading, Part, page
 from dglib.viz.style import TARGET, text
 
-REPORT = "report.html"
-BINS, MOST_CLASSES_DRAWN = 10, 30
+BINS, MOST_CLASSES_DRAWN, MOST_COLUMNS_DRAWN = 10, 30, 12
 
 
 def as_markdown(fit: dict[str, Any]) -> str:
@@ -26,12 +25,21 @@ def as_markdown(fit: dict[str, Any]) -> str:
     return "\n\n".join(["\n".join(map(markdown_text, fit["sentences"])), grid, notes]) + "\n"
 
 
+def as_text(fit: dict[str, Any]) -> str:
+    """For a terminal."""
+    widths = [max(map(len, column)) for column in zip(*fit["grid"], strict=True)]
+    grid = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in fit["grid"])
+    notes = (f"- {note}" for note in fit["notes"])
+    return "\n\n".join(map("\n".join, [fit["sentences"], grid, notes])) + "\n"
+
+
 def stored_report(folder: Path, format: str) -> str:
     if not (fit := Run.open(folder).result.get("fit")):
         raise DglibError(f"The fit in {folder} is not finished. The same command goes on with it.")
-    if format.lower() not in ("md", "html"):
-        raise unknown("format for a fit:", format, ["md", "html"])
-    return as_markdown(fit) if format.lower() == "md" else read_text(folder / REPORT)
+    formats = {"text": as_text, "md": as_markdown, "html": lambda _: read_text(folder / REPORT)}
+    if format.lower() not in formats:
+        raise unknown("format for a fit:", format, formats)
+    return formats[format.lower()](fit)
 
 
 def scores_figure(fit: dict[str, Any], label: str) -> go.Figure:
@@ -39,9 +47,9 @@ def scores_figure(fit: dict[str, Any], label: str) -> go.Figure:
     return plots.dots("Each candidate: one dot per hidden site", scores, text(label))
 
 
-def calibration_figure(found: Comparison) -> go.Figure:
+def calibration_figure(summary: Summary) -> go.Figure:
     """Examples are binned by what was predicted, in bins of equal size."""
-    data, p = found.data, found.predictions[summary.shown_model(found)]
+    data, p = summary.found.data, summary.found.predictions[summary.shown_model]
     if not data.classes:
         said, seen, labels = p[:, 0], data.y, ("predicted value", "mean true value")
     elif len(data.classes) == 2:
@@ -57,15 +65,25 @@ def calibration_figure(found: Comparison) -> go.Figure:
     return figure.add_trace(plots.path("ideal", np.column_stack([ends, ends]), TARGET, "dash"))
 
 
-def as_html(found: Comparison, fit: dict[str, Any]) -> str:
-    data, model = found.data, summary.shown_model(found)
+def importance_figure(fit: dict[str, Any], label: str) -> go.Figure:
+    most = dict(list(fit["importance"].items())[:MOST_COLUMNS_DRAWN])
+    rows = {name.strip("'"): (loss, np.nan) for name, loss in most.items()}
+    axis = text(f"{label} lost at hidden sites when the column is shuffled")
+    return plots.intervals("Which columns carry the score", rows, axis, zero=True)
+
+
+def write(summary: Summary, fit: dict[str, Any], path: Path) -> None:
+    data, model, words = summary.found.data, summary.shown_model, summary.found.metric.scale.words
     parts: list[Part] = [*fit["sentences"], Heading("The candidates"), Grid(fit["grid"])]
-    parts += [Bullets(fit["notes"]), scores_figure(fit, found.metric.scale.words)]
-    parts += [Heading(f"By site: {model}"), Grid(summary.by_site(found))]
+    parts += [Bullets(fit["notes"]), scores_figure(fit, words)]
+    if fit["importance"]:
+        parts.append(importance_figure(fit, words))
+    parts += [Heading(f"By site: {model}"), Grid(summary.by_site())]
     if data.classes:
-        parts += [Heading(f"By class: {model}"), Grid(summary.by_class(found))]
+        parts += [Heading(f"By class: {model}"), Grid(summary.by_class())]
     if 0 < len(data.classes) <= MOST_CLASSES_DRAWN:
-        names, counts = list(map(str, data.classes)), summary.confusion(found)
-        title = "Confusion matrix at hidden sites (examples)"
-        parts.append(plots.grid(title, counts, names, names, "predicted", "true"))
-    return page(f"What to expect at a new site: {data.name}", [*parts, calibration_figure(found)])
+        names, title = list(map(str, data.classes)), "Confusion matrix at hidden sites (examples)"
+        parts.append(plots.grid(title, summary.confusion, names, names, "predicted", "true"))
+    html = page(f"What to expect at a new site: {data.name}", [*parts, calibration_figure(summary)])
+    with atomic(path) as file:
+        file.write(html.encode(errors="replace"))

@@ -69,21 +69,28 @@ def caption(study: Results, selection: str) -> str:
     return f"{measured}, {CAPTIONS[selection]}; {what_was_trained(study)}."
 
 
-def _no_better_than_constant(study: Results, frame: pd.DataFrame) -> list[str]:
-    """Names the rows that do not lead it by two standard errors."""
-    known, scale = study.about.get("constant", {}), study._scale
-    scores = [known.get(name) for target in study._targets for name in target]
-    if None in scores:
+def no_better_than_constant(study: Results, frame: pd.DataFrame) -> list[str]:
+    """The rows that do not lead a constant prediction by two standard errors."""
+    if (constant := _constant_score(study)) is None:
         return []
-    constant, rows = fmean(scores), frame[frame["target"].isna()]
+    scale, rows = study._scale, frame[frame["target"].isna()]
     lead = scale.sign * (rows["mean"] - scale.shown(constant)) - 2 * rows["se"].fillna(0)
-    behind = [name for name in rows["algorithm"][lead < 1e-3] if name != "constant"]
-    words = f"No better than a constant prediction, which averages {scale.text(constant)}"
-    return [f"{words}: {some(behind, 9)}."] if behind else []
+    return [name for name in rows["algorithm"][lead < 1e-3] if name != "constant"]
+
+
+def _constant_score(study: Results) -> float | None:
+    known = study.about.get("constant", {})
+    scores = [known.get(name) for target in study._targets for name in target]
+    return None if None in scores else fmean(scores)
 
 
 def notes(study: Results, frame: pd.DataFrame, imported: bool) -> list[str]:
-    notes = _no_better_than_constant(study, frame)
+    notes = []
+    if behind := no_better_than_constant(study, frame):
+        score = study._scale.text(_constant_score(study))
+        notes.append(
+            f"No better than a constant prediction, which averages {score}: {some(behind, 9)}."
+        )
     notes.append(
         "Each named column is a target: the domain that was left out of training. A cell is the "
         "mean ± standard error over n repetitions, each with its own seed."

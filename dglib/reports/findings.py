@@ -27,9 +27,17 @@ Means = Mapping[str, dict[int, float]]  # each algorithm's average over the targ
 
 
 def opening(
-    frame: pd.DataFrame, means: Means, scale: Scale, selection: str, presets: Collection[str | None]
+    frame: pd.DataFrame,
+    means: Means,
+    scale: Scale,
+    selection: str,
+    presets: Collection[str | None],
+    futile: Collection[str] = (),
 ) -> list[str]:
-    """`frame` is a table's, in which a gain is positive when it is better."""
+    """`frame` is a table's, in which a gain is positive when it is better.
+
+    `futile` are the rows that are not clearly better than a constant prediction.
+    """
     if "smoke" in presets:
         return SMOKE
     averages = frame[frame["target"].isna()]
@@ -42,6 +50,15 @@ def opening(
         advice, certainty, next_step = _against_erm(rows, means, scale)
     else:
         advice, certainty, next_step = _without_comparison(rows, scale)
+    useful = [row for row in rows if row.algorithm not in (*futile, "constant")]
+    if futile and not useful:
+        advice = "Use none of these models: none is clearly better than a constant prediction."
+        next_step = "Other features, another backbone or more sources may change that."
+    elif any(name.lower() == "erm" for name in futile):
+        advice = (
+            "ERM is not clearly better than a constant prediction. "
+            f"The best of the rows that are is {useful[0].algorithm}."
+        )
     if selection == "oracle":
         advice, next_step = ORACLE, WITHOUT_ORACLE
         if rows[0].gain > 0:

@@ -60,7 +60,9 @@ def overview(studies: Sequence[Results], selection: str) -> tables.Table:
     means = [line | against.get(line["algorithm"], {}) for line in lines if line["target"] is None]
     overall = pd.DataFrame(means).reindex(columns=formats.COLUMNS)
     presets = [study.about.get("preset") for study in studies]
-    opening = findings.opening(overall, columns[None], scale, selection, presets)
+    behind = map(captions.no_better_than_constant, studies, own.values())
+    futile = set.intersection(*map(set, behind))  # on every data set
+    opening = findings.opening(overall, columns[None], scale, selection, presets, futile)
     return tables.Table(frame, caption, notes, scale, opening, overall)
 
 

@@ -122,7 +122,8 @@ def tabulate(study: Results, selection: str) -> Table:
     ]
     frame = pd.DataFrame(rows).reindex(columns=formats.COLUMNS)
     words = captions.caption(study, selection), captions.notes(study, frame, imported)
-    opening = findings.opening(frame, means, study._scale, selection, [study.about.get("preset")])
+    presets, futile = [study.about.get("preset")], captions.no_better_than_constant(study, frame)
+    opening = findings.opening(frame, means, study._scale, selection, presets, futile)
     return Table(frame, *words, study._scale, opening)
 
 

@@ -80,7 +80,9 @@ def _add_entry(about: dict[str, Any], request: Request, label: str, settled: boo
         about["algorithms"][label] = settings
     plan, known = request.plans[label], about.get("code", {})
     before = known.get(label, {}) if settled else {}
-    refuse_edits(before, plan.code, stored or {}, entry.algorithm, plan.config, request.out)
+    transforms = next((code["transforms"] for code in known.values() if "transforms" in code), None)
+    shared = {"transforms": transforms} if transforms and request.earlier else {}  # by all rows
+    refuse_edits(shared | before, plan.code, entry.algorithm, plan.config, request.out)
     if plan.code:
         about["code"] = known | {label: plan.code | before}
     if request.grid.get("ensemble"):

@@ -30,6 +30,8 @@ class Config(Settings):
     label_smoothing: float = hparam(0.0, below=1)
     class_weights: Literal["none", "balanced"] = hparam("none")
     stratify: bool = hparam(False)
+    leak_guards: bool = hparam(False)  # every preset turns them on
+    hidden_columns: tuple[int, ...] = hparam(())  # by their places among the features, from 0
     drop_reversing: bool = hparam(False)
     vocabulary: int = hparam(0, below=100_001)  # 0 reads a text column as categories
     lr_schedule: Literal["constant", "one-cycle"] = hparam("constant")
@@ -64,7 +66,7 @@ OPERATIONAL = ("device", "compile", "stream", "threads", "checkpoint_seconds")
 # Keys that the first release did not have. An algorithm that has one of that name keeps its own.
 ADDED: tuple[str, ...] = ("metric", "label_smoothing", "lr_schedule", "batch_norm", "frozen_layers")
 ADDED += ("class_weights", "stratify", "drop_reversing", "vocabulary", "weights")
-ADDED += ("frozen_stages", "measure_gradient")
+ADDED += ("frozen_stages", "measure_gradient", "leak_guards", "hidden_columns")
 
 
 def newer_keys(stored: Mapping[str, Any], algorithm: type[Algorithm]) -> dict[str, Any]:

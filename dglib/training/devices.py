@@ -11,6 +11,7 @@ import torch
 
 from dglib.errors import DglibError, note
 from dglib.models.pretrained import is_timm
+from dglib.models.small import OWN_BACKBONES
 from dglib.training.config import Config
 
 # On a CPU, torch's bf16 gradient of a strided 3×3 convolution on a 1×1 map is garbage, and at times
@@ -60,9 +61,6 @@ def pick_precision(
         return "fp32"
     is_large = min(shape[-2:]) >= LEAST_SIDE_FOR_BF16
     if config.precision != "auto":
-        tunes_on_cpu = device.type == "cpu" and is_timm(config.backbone) and not config.freeze
-        if config.precision == "bf16" and tunes_on_cpu and not is_large:
-            _warn_of_wrong_gradients()
         return config.precision
     if config.freeze or config.backbone in ("mlp", "linear"):
         return "fp32"
@@ -71,12 +69,17 @@ def pick_precision(
     return "bf16" if _has_bf16(device) and is_timm(config.backbone) and is_large else "fp32"
 
 
-@cache  # so that it is said once
-def _warn_of_wrong_gradients() -> None:
-    note(
-        f"On a CPU, torch's bf16 gradients can be wrong for images under {LEAST_SIDE_FOR_BF16} px. "
-        "Set precision=fp32 to be safe."
-    )
+def check_precision(
+    precision: str, config: Config, device: torch.device, shape: tuple[int, ...]
+) -> None:
+    """The small networks shrink an image too little for the fault to show, unless it is tiny."""
+    least = LEAST_SIDE_FOR_BF16 if config.backbone not in OWN_BACKBONES else 8
+    convolves = len(shape) == 3 and config.backbone not in ("mlp", "linear")
+    if precision == "bf16" and device.type == "cpu" and convolves and min(shape[1:]) < least:
+        raise DglibError(
+            f"On a CPU, torch's bf16 gradients are wrong for images under {least} px.\n"
+            "Set precision=fp32. A run that began in bf16 must go on on its GPU, or start anew."
+        )
 
 
 def feature_precision(config: Config, device: torch.device) -> str:

@@ -59,7 +59,8 @@ def sample(network: Network, feed: Feed, rows: np.ndarray) -> discrepancy.Sample
 
 def validation_loss(network: Network, feed: Feed, sources: Splits) -> float:
     """The mean over the sources of the loss on a fixed sample of validation rows."""
-    samples = [sample(network, feed, evenly_spaced(v, LOSS_ROWS)) for _, v in sources.values()]
+    parts = [evenly_spaced(rows, LOSS_ROWS) for _, rows in sources.values() if len(rows)]
+    samples = [sample(network, feed, rows) for rows in parts]
     with evaluating(network):
         return fmean(network.loss(network.classifier(z).cpu(), y).mean().item() for z, y in samples)
 
@@ -72,7 +73,7 @@ def predict(network: Network, feed: Feed, sources: Splits, targets: Splits) -> P
     with evaluating(network):
         return Predictions(
             network.task,
-            {name: predicted(rows) for name, (_, rows) in sources.items()},
+            {name: predicted(rows) for name, (_, rows) in sources.items() if len(rows)},
             {name: predicted(np.concatenate(parts)) for name, parts in targets.items()},
             {name: len(rows) for name, (rows, _) in targets.items()},
         )

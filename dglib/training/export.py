@@ -21,6 +21,10 @@ USES = {
     ".pt2": "{output} = torch.export.load(path).module()(inputs)",
     ".onnx": '{output} = onnxruntime.InferenceSession(path).run(None, {{"inputs": inputs}})[0]',
 }
+LABEL_RULES = {
+    "threshold": " The label is the second class if its probability is at least `threshold`.",
+    "label_weights": " The label is the class with the largest probability * `label_weights`.",
+}
 
 
 class _Program(nn.Module):
@@ -73,6 +77,8 @@ def export(
     else:
         torch.export.save(program, buffer)
 
+    decision = {key: result[key] for key in LABEL_RULES if key in result}
+    output += "".join(LABEL_RULES[key] for key in decision)
     if reads_whole_batch(network):
         output += " It depends on the whole batch, so give one domain's examples at a time."
     description = {
@@ -82,6 +88,7 @@ def export(
         "preprocessing": preprocessor.instructions(),
         **preprocessor.fitted(),
         "output": output,
+        **decision,
         **{key: result[key] for key in ("classes", "algorithm", "sources", "val_accuracy")},
         "validation": result["metrics"]["val"],
         "torch": torch.__version__,

@@ -12,6 +12,7 @@ from dglib.training.code import refuse_edits
 from dglib.training.config import identifying
 from dglib.training.plan import Plan
 from dglib.training.run import FORMAT, HISTORY, REQUEST_SHAPE, RESULT, WEIGHTS, Run
+from dglib.training.state import Unresumable
 from dglib.training.trainer import Trainer
 
 MARKER = "unfinished"  # from format 2 on, it holds the request
@@ -67,6 +68,11 @@ class RunFolder:
         (path, saved), self._saved = self._saved, None
         try:
             trainer.load_state_dict(saved["trainer"])
+        except Unresumable as error:
+            raise DglibError(
+                f"{self.path} cannot be resumed: {error}.\nDelete that folder to start anew. A "
+                "checkpoint keeps numbers, lists, tensors, and what `setup` made with a state_dict."
+            ) from None
         except (KeyError, RuntimeError, ValueError) as error:
             name = self.plan.algorithm.__name__
             raise DglibError(
@@ -101,8 +107,7 @@ class RunFolder:
             return named | identifying(request["config"], self.plan.algorithm)
 
         refuse_another(identity(stored), identity(self.plan.request()), self.path)
-        plan, settings = self.plan, stored["config"]
-        before = stored.get("code", {})
-        refuse_edits(before, plan.code, settings, plan.algorithm, plan.config, self.path)
-        if not self.plan.data.has_fingerprint(stored["fingerprint"]):
+        plan = self.plan
+        if not plan.data.has_fingerprint(stored["fingerprint"]):
             raise refuse_other_data(self.path)
+        refuse_edits(stored.get("code", {}), plan.code, plan.algorithm, plan.config, self.path)

@@ -52,7 +52,7 @@ def scale_inputs(featurizer: Featurizer, backbone: str, inputs: Rows, plan: Plan
 
 def fit_scaling(featurizer: Featurizer, inputs: Rows, sources: Splits, by_feature: bool) -> None:
     most = max(2, min(SCALING_ROWS, 5_000_000 // math.prod(inputs.shape[1:])))
-    rows = [evenly_spaced(rows, most) for rows, _ in sources.values()]
+    rows = [evenly_spaced(rows, most) for rows, _ in sources.values() if len(rows)]
     x = torch.from_numpy(inputs[np.concatenate(rows)]).float()
     over = 0 if by_feature and x.ndim == 2 else None
     mean = x.mean(over)

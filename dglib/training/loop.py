@@ -7,10 +7,12 @@ from typing import Any
 
 import torch
 
+from dglib.errors import OutOfTime
 from dglib.models import Architecture
 from dglib.progress import Progress
 from dglib.training import devices, evaluation
 from dglib.training.plan import Plan
+from dglib.training.reliance import with_profile
 from dglib.training.run import Run, selected_results
 from dglib.training.trainer import Trainer
 
@@ -24,6 +26,8 @@ def steps(trainer: Trainer, shown: bool, name_in_sweep: str = "") -> Iterator[No
     started = time.perf_counter() - trainer.seconds
     with Progress(label, "step", total, done, shown=shown, bar=not name_in_sweep) as progress:
         while trainer.step < config.steps:
+            if time.monotonic() > trainer.plan.deadline:
+                raise OutOfTime
             trainer.advance()
             step = trainer.step
             if step > 0 and (step % config.eval_every == 0 or step == config.steps):
@@ -45,12 +49,13 @@ def finished(trainer: Trainer) -> Run:
     result = selected_results(plan, trainer.best, metrics) | circumstances(
         plan, trainer.architecture, trainer.device, trainer.precision, trainer.seconds
     )
-    if plan.config.drop_reversing:
+    if plan.config.drop_reversing or trainer.dropped:
         result["dropped"] = trainer.dropped
     if plan.config.measure_discrepancy:
         network, splits = trainer.selected_network(), (trainer.sources, trainer.targets)
         result["discrepancy"] = evaluation.discrepancies(network, trainer.feed, *splits, plan.seed)
-    return Run(result, trainer.history, trainer.best_weights, _algorithm=plan.algorithm)
+    run = Run(result, trainer.history, trainer.best_weights, _algorithm=plan.algorithm)
+    return with_profile(run, plan)
 
 
 def circumstances(

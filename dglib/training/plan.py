@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from dglib.algorithms import Algorithm, Yardstick
 from dglib.data.domains import Domains, Splits
 from dglib.data.inputs import PREPROCESSORS
 from dglib.data.preprocessing import Preprocessor
-from dglib.errors import DglibError
+from dglib.errors import DglibError, some
 from dglib.hparams import Hparams
 from dglib.models.small import OWN_BACKBONES
 from dglib.tasks import TASKS, Metric, find_metric
@@ -22,6 +22,8 @@ from dglib.training.code import Digests, digests
 from dglib.training.config import Config
 from dglib.training.presets import find_preset, preset_values
 from dglib.training.resolving import resolve
+
+MOST_SOURCES = 100
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Plan:
     preset_values: dict[str, Any]
     code: Digests  # of what the user brought
     callback: Callback | None = None
+    deadline: float = math.inf  # on `time.monotonic`. A run that cannot end by then is given up.
+    is_profiled: bool = True  # False saves the time, for a run that will meet no new site
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -56,15 +60,61 @@ class Plan:
 
     @cached_property
     def _splits(self) -> tuple[Splits, Splits]:
-        data = self.data
-        split = {name: data.split(name, self.seed, self.config.stratify) for name in data.domains}
-        if data.group is not None and self.targets:
-            in_target = np.concatenate([data.group[data.rows(name)] for name in self.targets])
-            apart = ~np.isin(data.group, in_target)
-            for name in self.sources:
-                training, validation = split[name]
-                split[name] = training[apart[training]], validation[apart[validation]]
-        return {n: split[n] for n in self.sources}, {n: split[n] for n in self.targets}
+        data, stratify = self.data, self.config.stratify
+        targets = {name: data.split(name, self.seed, stratify) for name in self.targets}
+        pool = self._without_test_rows()
+        sources = {name: pool.split(name, self.seed, stratify) for name in self.sources}
+        usable = ~(self._of_targets_groups | self._copies)
+        if self.config.leak_guards and data.test is not None:
+            usable &= ~data.test
+        sources = {name: (a[usable[a]], b[usable[b]]) for name, (a, b) in sources.items()}
+        if not all(any(map(len, side)) for side in zip(*sources.values(), strict=True)):
+            sources |= self._split_anew(np.flatnonzero(usable))
+        return sources, targets
+
+    def _split_anew(self, rows: np.ndarray) -> Splits:
+        """For when all that was left of the sources lay on one side of their split."""
+        left = replace(self.data.subset(rows), official_val=None)
+        splits = {name: left.split(name, self.seed, self.config.stratify) for name in left.domains}
+        return {name: (rows[a], rows[b]) for name, (a, b) in splits.items()}
+
+    def _without_test_rows(self) -> Domains:
+        """The data, split anew wherever its only examples for validation are those of a test."""
+        data, given = self.data, self.data.official_val
+        if not self.config.leak_guards or data.test is None or given is None:
+            return data
+        has_validation = np.bincount(data.domain, given & ~data.test) > 0
+        return data if has_validation.all() else replace(data, official_val=None)
+
+    @cached_property
+    def _in_target(self) -> np.ndarray:
+        return np.isin(self.data.domain, [self.data.domains.index(name) for name in self.targets])
+
+    @property
+    def _of_targets_groups(self) -> np.ndarray:
+        group = self.data.group
+        return self._in_target if group is None else np.isin(group, group[self._in_target])
+
+    @cached_property
+    def _copies(self) -> np.ndarray:
+        """True for a source's example that the target has too, or an earlier source."""
+        left_out = np.zeros(len(self.data), bool)
+        if self.config.leak_guards:
+            copies, domain = self.data.copies, self.data.domain
+            rows = np.flatnonzero(copies >= 0)
+            rows = rows[np.argsort(~self._in_target[rows], kind="stable")]  # the target's first
+            _, first, place = np.unique(copies[rows], return_index=True, return_inverse=True)
+            left_out[rows] = domain[rows] != domain[rows[first]][place]
+        return left_out & ~self._in_target
+
+    @property
+    def copies_left_out(self) -> int:
+        return int(self._copies.sum())
+
+    @property
+    def training_rows(self) -> list[np.ndarray]:
+        """Of each source that has any. A source of one example only validates."""
+        return [rows for rows, _ in self.splits()[0].values() if len(rows)]
 
     @cached_property
     def fitted_rows(self) -> np.ndarray:
@@ -136,17 +186,19 @@ def make_plan(
         )
     if config.max_per_domain:
         data = data.sample(config.max_per_domain)
-    if tiny := [name for name in sources if len(data.rows(name)) < 2]:
-        raise DglibError(f"The source {tiny[0]!r} needs 2 examples: one to train, one to validate.")
+    if len(sources) > MOST_SOURCES and not issubclass(method, Yardstick):
+        raise DglibError(
+            f"A network takes a batch from each source, and at most {MOST_SOURCES} sources, not "
+            f"{len(sources):,}. dglib fit takes more."
+        )
     if config.measure_discrepancy and any(len(data.split(d, 0)[1]) < 4 for d in data.domains):
         raise DglibError("measure_discrepancy needs at least 4 validation examples per domain.")
     method.cost(hp, len(sources))  # refuses settings that do not fit this many sources
     metric = find_metric(config.metric, data.task)
     _check_needs(method, config)
     asked_for = method, preset, int(seed), config, hp, metric, values
-    plan = Plan(data, sources, targets, *asked_for, digests(method, config))
-    if data.group is not None:
-        _check_groups(plan)
+    plan = Plan(data, sources, targets, *asked_for, digests(method, config, data))
+    _check_sources(plan)
     selects = not issubclass(method, Yardstick)
     if selects and config.metric not in TASKS[data.task].always_recorded:
         _check_metric(plan)
@@ -167,13 +219,24 @@ def _check_needs(method: type[Algorithm], config: Config) -> None:
         )
 
 
-def _check_groups(plan: Plan) -> None:
-    for name, parts in plan.splits()[0].items():
-        if not all(map(len, parts)):
-            raise DglibError(
-                f"The source {name!r} needs a group to train on and one to validate, apart from "
-                "the target's.\nIf each domain numbers its groups anew, give them distinct names."
-            )
+def _check_sources(plan: Plan) -> None:
+    """A small source may lack training or validation examples, as long as others have them."""
+    validates = any(len(rows) for _, rows in plan.splits()[0].values())
+    if len(plan.training_rows) >= plan.algorithm.min_sources and validates:
+        return
+    name, data = algorithms.name_of(plan.algorithm), plan.data
+    message = (
+        f"{name} needs {plan.algorithm.min_sources} source(s) with examples to train on, and an "
+        f"example to validate. Too few are left in {some(map(repr, plan.sources))}"
+    )
+    if data.group is not None:
+        raise DglibError(
+            f"{message}, apart from the target's groups.\n"
+            "If each domain numbers its groups anew, give them distinct names."
+        )
+    if plan.copies_left_out or data.test is not None:
+        message += ", apart from those of a test and copies of the target's"
+    raise DglibError(f"{message}.")
 
 
 def _check_metric(plan: Plan) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from dglib.data.images.decoding import is_image
 from dglib.data.preprocessing import Found
 from dglib.data.tables.files import is_parquet
-from dglib.errors import DglibError
+from dglib.errors import DglibError, note
 from dglib.storage import atomic, spreadsheet_text
 from dglib.training import checkpoints
 from dglib.training.folder import MARKER
@@ -27,6 +27,7 @@ def write_predictions(
     out: Path,
     keep: Sequence[str] = (),
     probabilities: bool = False,
+    accept: Sequence[str] = (),
 ) -> list[str]:
     """Returns the faults of the examples that could not be read. Their rows have no label."""
     if absent := [path for path in inputs if not path.exists()]:
@@ -36,7 +37,12 @@ def write_predictions(
         raise DglibError("This run predicts a number, so it has no probabilities.")
     _refuse_overwriting(out, inputs)
     kept = [row for path in inputs for row in _kept_cells(path, keep)] if keep else repeat(())
-    found = run._preprocessor.find(inputs)
+    found = run._preprocessor.find(inputs, accept)
+    for path, each in zip(inputs, found, strict=False):
+        for remark in each.remarks:
+            note(f"{path.name}: {remark}" if len(inputs) > 1 else remark)
+    if "profiles" in run.result and not any(each.remarks for each in found):
+        note("No column differs much from the training sites'.")
     _refuse_overwriting(out, (path for each in found for path in each.files))
     own = ["label", "confidence"] if classes else ["prediction"]
     own += [f"p_{label}" for label in classes] if probabilities else []
@@ -82,6 +88,7 @@ def _rows(run: Run, found: Found, width: int) -> Iterator[list[Any]]:
         elif classes:
             p = next(predictions)
             each = [round(float(value), 6) for value in p[: width - 2]]
-            yield [name, classes[p.argmax()], round(float(p.max()), 4), *each]
+            label = run._labels(p[None])[0]
+            yield [name, classes[label], round(float(p[label]), 4), *each]
         else:
             yield [name, float(f"{next(predictions)[0]:.10g}")]

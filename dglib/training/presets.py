@@ -81,7 +81,12 @@ def find_preset(name: object) -> str:
 def preset_values(preset: str, data: Domains) -> dict[str, Any]:
     """The values for all data give way to those of its kind, and those to the data set's own."""
     kind, table = data.examples.kind, PRESETS[preset]
-    values = table["all"] | table.get(kind, {}) | PREPROCESSORS[kind].preset_values
+    values = (
+        {"leak_guards": True}
+        | table["all"]
+        | table.get(kind, {})
+        | PREPROCESSORS[kind].preset_values
+    )
     return values | data.preset_values.get("all", {}) | data.preset_values.get(preset, {})
 
 

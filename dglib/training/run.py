@@ -3,6 +3,8 @@
 import hashlib
 import math
 import os
+import warnings
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,14 +18,16 @@ from dglib.algorithms import Algorithm, find, head_maker
 from dglib.data.batches import Feed
 from dglib.data.examples import Rows
 from dglib.data.inputs import restore_preprocessor
+from dglib.data.labelled import read_labelled
 from dglib.data.preprocessing import Preprocessor
-from dglib.errors import DglibError
+from dglib.errors import DataWarning, DglibError
 from dglib.models import Architecture, Network, to_device
 from dglib.models.factories import as_backbone, is_own
 from dglib.models.weights import weights_digest
 from dglib.storage import atomic, damaged, read_bytes, read_json, write_json
 from dglib.stored import Optional, check_shape, read_stored
 from dglib.tasks import SCALE_SHAPE, stored_scale
+from dglib.training.assessment import assess
 from dglib.training.evaluation import embed
 from dglib.training.export import export
 from dglib.training.frozen import FrozenBackbone
@@ -53,6 +57,9 @@ _RESULT_SHAPE = REQUEST_SHAPE | {
     | {"label_scaling": Optional([float])},
     "frozen": Optional({"layers": str, "precision": str}),
     "fit": Optional({"sentences": [str], "notes": [str], "grid": [[str]]}),
+    "threshold": Optional(float),
+    "label_weights": Optional([float]),
+    "roles": Optional({str: str}),
     "input_kind": str,
     "input_shape": [int],
     "selected_step": int,
@@ -78,7 +85,10 @@ def selected_results(plan: Plan, row: Row, metrics: dict[str, Any]) -> dict[str,
         "target_accuracy": row.get("target_accuracy"),
         "metrics": metrics,
         "val_of_constant": plan.metric.of_constant(trained, validated, len(plan.data.classes)),
+        "source_examples": len(trained) + len(validated),
         "n_target": sum(len(plan.data.rows(name)) for name in plan.targets),
+        **({"copies_left_out": plan.copies_left_out} if plan.copies_left_out else {}),
+        **({"roles": plan.data.roles} if plan.data.roles else {}),
         **plan.preprocessor.stored(),
     }
 
@@ -126,6 +136,7 @@ class Run:
         return run
 
     def _save(self, folder: Path) -> None:
+        self._weights = self._weights or self._stored_weights((self.folder or Path()) / WEIGHTS)
         weights = safetensors.torch.save(self._weights)
         with atomic(folder / WEIGHTS) as file:
             file.write(weights)
@@ -189,20 +200,50 @@ class Run:
         """f(X), for examples like those in training: an array, paths of images, or a table."""
         return self._features(self._preprocessor.transform(X))
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """(examples, classes), in the order of result["classes"]."""
+    def predict_proba(self, X: Any, *, accept: Collection[str] = ()) -> np.ndarray:
+        """(examples, classes), in the order of result["classes"]. `accept` is as in `predict`."""
         if not self.result["classes"]:
             raise DglibError("This run predicts a number, so it has no probabilities. Use predict.")
-        return self._predictions(self._preprocessor.transform(X))
+        return self._predictions(self._checked_inputs(X, accept))
 
-    def predict(self, X: Any) -> np.ndarray:
-        """A label for each example, as the labels were given."""
+    def predict(self, X: Any, *, accept: Collection[str] = ()) -> np.ndarray:
+        """A label for each example, as the labels were given.
+
+        A table is refused if a column that the model leans on is unlike every training site's,
+        unless `accept` names that column.
+        """
+        predictions = self._predictions(self._checked_inputs(X, accept))
         if not (classes := self.result["classes"]):
-            return self._predictions(self._preprocessor.transform(X))[:, 0]
+            return predictions[:, 0]
         labels = np.fromiter(classes, object, len(classes))
         if {type(label) for label in classes} in ({int}, {float}, {bool}, {str}):
             labels = np.array(classes)
-        return labels[self.predict_proba(X).argmax(1)]
+        return labels[self._labels(predictions)]
+
+    def evaluate(self, data: Any, *, label: str | None = None) -> "pd.DataFrame":
+        """Every metric on labelled examples: its `value`, and a 90% interval from `low` to `high`.
+
+        `data` is `Domains`, a table, or images in folders by class. `label` names a table's
+        column of labels, if that is not as in training.
+        """
+        classes, preprocessor = self.result["classes"], self._preprocessor
+        roles = self.result.get("roles", {}) | ({"label": label} if label else {})
+        X, y, group = read_labelled(data, classes, roles, preprocessor.kind == "table")
+        every_column = [column["name"] for column in self.result.get("columns", [])]
+        predictions = self._predictions(self._checked_inputs(X, every_column))
+        return assess(predictions, self._labels(predictions) if classes else None, y, group)
+
+    def _checked_inputs(self, X: Any, accept: Collection[str]) -> Rows:
+        X, remarks = self._preprocessor.check(X, [accept] if isinstance(accept, str) else accept)
+        for remark in remarks:
+            warnings.warn(remark, DataWarning, stacklevel=3)
+        return self._preprocessor.transform(X)
+
+    def _labels(self, probabilities: np.ndarray) -> np.ndarray:
+        """Each example's place among the classes. A fit may have moved that from the likeliest."""
+        if "threshold" in self.result:
+            return (probabilities[:, 1] >= self.result["threshold"]).astype(int)
+        return (probabilities * self.result.get("label_weights", 1)).argmax(1)
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Save a program for torch (.pt2) or ONNX (.onnx). Returns the path of its description."""
@@ -256,4 +297,6 @@ class Run:
             )
             score = scale.text(r["metrics"].get("target", {}).get(scale.name))
             text += f", target {names} {score}"
+        if copies := r.get("copies_left_out"):
+            text += f", with {copies:,} copies left out of the sources"
         return f"{text} (step {r['selected_step']}, preset {r['preset']}, seed {r['seed']})"

@@ -1,8 +1,8 @@
-"""An algorithm's part of a checkpoint: all that has a `state_dict`, and the names of the rest."""
+"""An algorithm's part of a checkpoint: all that has a `state_dict`, and plain data that changed."""
 
-import warnings
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,11 @@ from dglib.errors import some
 _KEPT_ELSEWHERE = {*vars(nn.Module()), "step", "rng", "hp"}  # by torch, or by the trainer
 _SEQUENCES = list, tuple, deque
 _DEEPEST = 4  # levels of collections and objects that are looked into
+_TENSOR = "dglib tensor"  # marks one in plain data
+
+
+class Unresumable(Exception):
+    """Training had changed something that a checkpoint cannot hold."""
 
 
 class AlgorithmState:
@@ -26,22 +31,33 @@ class AlgorithmState:
         self._paths = {path for path, _ in algorithm.named_modules()}
         self._watched: list[object] = []  # alive, so that no new tensor can take the id of one
         self._after_setup = self._summaries(self._watched)
-        self._named: set[str] = set()
+        self._changed: set[str] = set()  # in an earlier process, before a checkpoint was loaded
 
     def save(self) -> dict[str, Any]:
         now = self._summaries([])
-        not_kept = {name for name, each in now.items() if each != self._after_setup.get(name, ())}
-        held = {}
+        changed = {name for name, each in now.items() if each != self._after_setup.get(name, ())}
+        plain, held, not_kept = {}, {}, set()
+        for path, name, value in self._attributes():
+            if (key := f"{path}.{name}".lstrip(".")) in changed | self._changed:
+                try:
+                    plain[key] = self._copied(value)
+                except TypeError:
+                    not_kept.add(key)
         for key, (name, holder) in self._holders().items():
             try:
                 held[key] = _plain_data(holder.state_dict())
             except TypeError:
                 not_kept.add(name)
-        self._name(not_kept)
         weights = self.algorithm.state_dict()
-        return {"algorithm": weights, "optimizers": held, "not_kept": sorted(self._named)}
+        return {
+            "algorithm": weights,
+            "optimizers": held,
+            "plain": plain,
+            "not_kept": sorted(not_kept),
+        }
 
     def load(self, state: dict[str, Any]) -> None:
+        """Refuses a checkpoint that lacks anything, since the run would not be the same."""
         self.algorithm.load_state_dict(state["algorithm"])
         held, not_kept = dict(state["optimizers"]), set(state.get("not_kept", []))
         for key, (name, holder) in self._holders().items():
@@ -51,22 +67,52 @@ class AlgorithmState:
                 raise KeyError(name)
             else:  # format 1 kept optimisers alone
                 not_kept.add(name)
-        made_after_setup = {key.rpartition(".")[0].lstrip(".") for key in held}
-        self._name(not_kept | made_after_setup)
+        not_kept |= {key.rpartition(".")[0].lstrip(".") for key in held}  # made after `setup`
+        if not_kept:
+            raise Unresumable(
+                f"its checkpoint could not keep {type(self.algorithm).__name__}'s "
+                f"{some((f'self.{name}' for name in sorted(not_kept)), 9)}"
+            )
+        for key, value in state.get("plain", {}).items():
+            path, _, name = key.rpartition(".")
+            owner = self.algorithm.get_submodule(path)
+            setattr(owner, name, self._restored(value, getattr(owner, name, None)))
+            self._changed.add(key)
+
+    def _copied(self, value: Any) -> Any:
+        """Numbers, text and tensors, alone or in plain collections. Any other is a TypeError."""
+        if isinstance(value, Tensor):
+            if any(value is each for each in self.algorithm.state_dict(keep_vars=True).values()):
+                raise TypeError("a copy would no longer be the module's own tensor")
+            return {_TENSOR: value.detach().clone(), "on_host": value.device.type == "cpu"}
+        if type(value) in (list, tuple):
+            return type(value)(map(self._copied, value))
+        if type(value) is dict:
+            return {_plain_data(key): self._copied(item) for key, item in value.items()}
+        if isinstance(value, dict):  # a defaultdict or the like would come back as another type
+            raise TypeError(type(value))
+        return _plain_data(value)
+
+    def _restored(self, value: Any, after_setup: Any = None) -> Any:
+        if isinstance(value, dict) and _TENSOR in value:
+            device = "cpu" if value["on_host"] else next(self.algorithm.parameters()).device
+            if isinstance(after_setup, Tensor) and after_setup.requires_grad:
+                after_setup.data = value[_TENSOR].to(device)  # an optimiser holds this very tensor
+                return after_setup
+            return value[_TENSOR].to(device)
+        if isinstance(value, dict):
+            before = after_setup if isinstance(after_setup, dict) else {}
+            return {key: self._restored(item, before.get(key)) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            items = chain(
+                after_setup if isinstance(after_setup, list | tuple) else (), repeat(None)
+            )
+            return type(value)(map(self._restored, value, items))
+        return value
 
     def optimizers(self) -> list[torch.optim.Optimizer]:
         holders = (holder for _, holder in self._holders().values())
         return [holder for holder in holders if isinstance(holder, torch.optim.Optimizer)]
-
-    def _name(self, names: set[str]) -> None:
-        if new := names - self._named:
-            self._named |= new
-            warnings.warn(
-                f"A checkpoint cannot keep {type(self.algorithm).__name__}'s "
-                f"{some((f'self.{name}' for name in sorted(new)), 9)}, so a resumed run has it as "
-                "after setup. Make it there, as a buffer or with a state_dict of plain data.",
-                stacklevel=1,
-            )
 
     def _attributes(self) -> Iterator[tuple[str, str, Any]]:
         for path, module in self.algorithm.named_modules():
@@ -101,7 +147,9 @@ class AlgorithmState:
                 return ()
             if isinstance(value, Tensor):
                 watched.append(value)
-                return id(value), value._version
+                is_host = value.device.type == "cpu"  # a write to `.data` counts no version
+                contents = digest(value.detach().double().numpy()) if is_host else None
+                return id(value), value._version, contents
             if isinstance(value, np.ndarray):
                 return digest(value)
             if isinstance(value, np.random.Generator):

@@ -1,7 +1,6 @@
 """A run in progress, and the one step that every algorithm and device goes through."""
 
 import math
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -26,7 +25,7 @@ from dglib.training import batch_norm, devices, evaluation, gradients, schedule
 from dglib.training.averaging import averager
 from dglib.training.inputs import class_weights, scale_inputs
 from dglib.training.plan import Plan
-from dglib.training.reversal import hide_reversing
+from dglib.training.reversal import hide_columns
 from dglib.training.scores import Predictions, Row
 from dglib.training.state import AlgorithmState
 
@@ -69,25 +68,25 @@ class Trainer:
         if is_timm(self.architecture.backbone):
             resnets.fold_batch_norms(network.featurizer.body)
         scale_inputs(network.featurizer, self.architecture.backbone, x, plan)
-        self.dropped = hide_reversing(network.featurizer, plan, x)
+        self.dropped = hide_columns(network.featurizer, plan, x)
         if config.class_weights == "balanced":
-            parts = [rows for rows, _ in self.sources.values()]
             network.class_weights = torch.tensor(
-                class_weights(data.y, parts, network.outputs)
+                class_weights(data.y, plan.training_rows, network.outputs)
             ).float()
         network.label_smoothing = config.label_smoothing
         rng, head = stream(plan.seed, "algorithm"), type(network.classifier)
-        self.algorithm = plan.algorithm(network, plan.hp, len(self.sources), config.steps, rng)
+        self.algorithm = plan.algorithm(
+            network, plan.hp, len(plan.training_rows), config.steps, rng
+        )
         if type(network.classifier) is not head:
-            warnings.warn(
+            raise DglibError(
                 f"{plan.algorithm.__name__}.setup replaces the classifier, but a finished run "
-                "predicts with the kind that make_head gives. Override make_head instead.",
-                stacklevel=1,
+                "predicts with the kind that make_head gives. Override make_head instead."
             )
         second_order = self.algorithm.second_order
-        self.precision = precision or devices.pick_precision(
-            config, device, second_order, tuple(x.shape[1:])
-        )
+        shape = network.input_shape
+        self.precision = precision or devices.pick_precision(config, device, second_order, shape)
+        devices.check_precision(self.precision, config, device, shape)
         for module in list(self.algorithm.modules()):
             if isinstance(module, Featurizer):
                 module.set_precision(self.precision, config.compile and not second_order)
@@ -110,7 +109,7 @@ class Trainer:
         self._batches: Iterator[Batch] | None = None
 
     def source_batches(self, *purpose: int | str, start: int = 0) -> Iterator[Batch]:
-        config, rows = self.plan.config, [rows for rows, _ in self.sources.values()]
+        config, rows = self.plan.config, self.plan.training_rows
         address, views = (self.plan.seed, *purpose), 1 + self.plan.algorithm.needs_second_view
         return batches(self.feed, rows, config.batch_size, config.augment, address, start, views)
 
@@ -157,7 +156,7 @@ class Trainer:
         return schedule.scaled_rates(self._scheduled, schedule.one_cycle(*place))
 
     def _measure_batch_norm(self, network: Network) -> None:
-        config, rows = self.plan.config, [rows for rows, _ in self.sources.values()]
+        config, rows = self.plan.config, self.plan.training_rows
         if config.batch_norm == "train" and batch_norms(network.featurizer):
             plain = batches(self.feed, rows, config.batch_size, False, (self.plan.seed, "norm"))
             count = math.ceil(batch_norm.EXAMPLES / (config.batch_size * len(rows)))

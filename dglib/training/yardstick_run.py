@@ -20,7 +20,8 @@ from dglib.training import devices, evaluation
 from dglib.training.inputs import class_weights, fit_scaling, model_inputs
 from dglib.training.loop import circumstances
 from dglib.training.plan import Plan
-from dglib.training.reversal import hide_reversing
+from dglib.training.reliance import with_profile
+from dglib.training.reversal import hide_columns
 from dglib.training.run import CPU, Run, selected_results
 from dglib.training.trainer import saved_weights
 
@@ -40,11 +41,12 @@ def yardstick_run(plan: Plan, device: torch.device) -> Run:
         network = architecture.build(make_head=method.make_head)
     if plan.config.scaling == "feature":
         fit_scaling(network.featurizer, x, sources, by_feature=True)
-    dropped = hide_reversing(network.featurizer, plan, x)
+    dropped = hide_columns(network.featurizer, plan, x)
     feed = Feed(x, data.y, CPU, plan.label_scaling)
     sample = _sample(plan, network, feed)
     with threadpool_limits(plan.config.threads or None), devices.threads(plan.config.threads):
-        setting = method.tune(sample)
+        setting = method.tune(sample, plan.deadline)
+        hurried = time.monotonic() > plan.deadline  # so a longer search might find another setting
         method.fit_head(network.classifier, sample[~sample.validates], setting)
         validated = evaluation.predict(network, feed, sources, {}).sources
         method.fit_head(network.classifier, sample, setting)
@@ -52,10 +54,11 @@ def yardstick_run(plan: Plan, device: torch.device) -> Run:
     row = {"step": 0} | predictions.history_row(plan.metric)
     result = selected_results(plan, row, predictions.all_metrics(plan.metric))
     result |= circumstances(plan, architecture, device, "fp32", time.perf_counter() - started)
-    result |= {"tuned": setting} | ({"dropped": dropped} if plan.config.drop_reversing else {})
+    result |= {"tuned": setting} | ({"dropped": dropped} if dropped else {})
+    result |= {"hurried": True} if hurried else {}
     if plan.config.measure_discrepancy:
         result["discrepancy"] = evaluation.discrepancies(network, feed, sources, targets, plan.seed)
-    return Run(result, [row], saved_weights(network), _algorithm=method)
+    return with_profile(Run(result, [row], saved_weights(network), _algorithm=method), plan)
 
 
 def _sample(plan: Plan, network: Network, feed: Feed) -> Sample:

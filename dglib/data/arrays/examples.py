@@ -21,6 +21,9 @@ class Arrays(Examples):
     def fingerprint(self) -> np.ndarray:
         return self.values
 
+    def vectors(self) -> np.ndarray | None:
+        return self.values if self.values.ndim == 2 else None
+
     def contents(self, most_opened: float) -> Contents:
         return Contents(dict(enumerate(map(digest, self.values))), [])
 

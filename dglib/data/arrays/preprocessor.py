@@ -1,7 +1,7 @@
 """Arrays reach the network as they are. It scales them itself."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -47,7 +47,8 @@ class ArrayPreprocessor(Preprocessor):
     def for_training(self, x: Any, stream: bool) -> Rows:
         return x  # `Domains` has checked it
 
-    def find(self, paths: Sequence[Path]) -> list[Found]:
+    def find(self, paths: Sequence[Path], accept: Collection[str] = ()) -> list[Found]:
+        self.check(paths, accept)
         if all(path.suffix.lower() == ".npy" for path in paths):
             return [numbered(path, self.transform(_load(path))) for path in paths]
         files = find_images(paths)

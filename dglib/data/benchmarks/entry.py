@@ -81,5 +81,6 @@ class Benchmark:
 
     def load(self, folder: Path | None = None, **options: Any) -> Domains:
         data = self.read(*([folder or self.files.locate()] if self.files else []), **options)
-        data.name, data.preset_values = self.name, self.preset_values
+        as_published = {"leak_guards": False} | self.preset_values.get("all", {})
+        data.name, data.preset_values = self.name, self.preset_values | {"all": as_published}
         return data

@@ -1,21 +1,25 @@
 """A Dataset for each domain, as a data set's examples and labels."""
 
 import math
+import re
 import warnings
-from collections.abc import Mapping, Sized
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass, replace
+from types import FunctionType
 from typing import Any
 
 import numpy as np
-from torch.utils.data import IterableDataset
+from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from dglib.data.cache import digest
 from dglib.data.datasets.reading import DatasetRows, borrowed_generators, read
 from dglib.data.examples import Contents, Examples
 from dglib.errors import DataWarning, DglibError, some
 from dglib.progress import Progress
+from dglib.user_code.digests import code_digest
 
 SAMPLED = 200  # examples of a Dataset that are read when `targets` has its labels
+PROBES = 48  # reads that tell whether its transforms are random, and whether they have changed
 
 
 @dataclass(eq=False)
@@ -24,17 +28,22 @@ class Datasets(Examples):
 
     rows: DatasetRows
     digests: np.ndarray  # of each example that was read, and 0 for the others
+    augmentation: str  # a digest of the training Datasets
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, rows: np.ndarray) -> "Datasets":
         kept = replace(self.rows, part=self.rows.part[rows], index=self.rows.index[rows])
-        return Datasets(kept, self.digests[rows])
+        return Datasets(kept, self.digests[rows], self.augmentation)
 
     @property
     def fingerprint(self) -> str:
         return digest(self.rows.shape, self.digests)
+
+    @property
+    def augmentation_fingerprint(self) -> str:
+        return self.augmentation
 
     def contents(self, most_opened: float) -> Contents:
         return Contents({row: each for row, each in enumerate(self.digests.tolist()) if each}, [])
@@ -56,25 +65,72 @@ def scan(
     with borrowed_generators():
         first, _ = read(plain[0], 0, 0, names[0])
         rows = DatasetRows(names, training, plain, part, index, first, workers)
+        if augmented := [n for n, d in zip(names, plain, strict=True) if _differs(d, n, 1)]:
+            raise DglibError(
+                f"The transforms of {some(augmented)} are random, so validation and the target "
+                "would be scored on augmented examples.\nGive the same examples without "
+                "augmentation, as evaluation={name: dataset}."
+            )
         for name, dataset, varied in zip(names, plain, training, strict=True):
             rows.check(read(varied, 0, 0, name)[0], name, 0)
             own_labels, own_digests = _scan_one(dataset, name, rows)
-            labels += own_labels
+            labels.append(own_labels)
             digests.append(own_digests)
         unseeded = [n for n, d in zip(names, training, strict=True) if _differs(d, n, 0)]
-        augmented = [n for n, d in zip(names, plain, strict=True) if _differs(d, n, 1)]
+        pairs = zip(names, training, strict=True)
+        augmentation = digest([_augmentation(d, n, n not in unseeded) for n, d in pairs])
     if unseeded:
-        _warn(f"The transforms of {some(unseeded)} ignore the global seeds, so no run will repeat.")
-    if augmented:
-        _warn(
-            f"The transforms of {some(augmented)} are random, so validation and the target are "
-            "augmented too. Give the same examples without that, as evaluation={name: dataset}."
+        message = (
+            f"The transforms of {some(unseeded)} ignore the global seeds, so no run will repeat."
         )
-    return Datasets(rows, np.concatenate(digests)), labels
+        warnings.warn(message, DataWarning, stacklevel=3)
+    return Datasets(rows, np.concatenate(digests), augmentation), _aligned(labels, plain)
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=4)
+def _augmentation(dataset: Any, name: str, is_seeded: bool) -> object:
+    """Some of its examples. Where those do not repeat, its code and its transform's description."""
+    if is_seeded:
+        return [digest(read(dataset, index, seed, name)[0]) for seed, index in _probes(dataset)]
+    transform = getattr(dataset, "transform", None)
+    described = re.sub(r" at 0x\w+", "", repr(transform))
+    code: Any = transform if isinstance(transform, FunctionType) else type(transform)
+    return code_digest(dataset.__class__), code_digest(code), described
+
+
+def _probes(dataset: Any) -> Iterable[tuple[int, int]]:
+    """Seeds and places, enough to meet a transform that is applied one time in ten."""
+    return enumerate(np.linspace(0, len(dataset) - 1, PROBES).astype(int).tolist())
+
+
+def _class_names(dataset: Any) -> list[Any] | None:
+    """What its labels number, as torchvision's `classes` has it."""
+    if isinstance(dataset, Subset):
+        return _class_names(dataset.dataset)
+    if isinstance(dataset, ConcatDataset):
+        first, *others = map(_class_names, dataset.datasets)
+        if any(other != first for other in others):
+            raise DglibError("The parts of a ConcatDataset number their classes in different ways.")
+        return first
+    classes = getattr(dataset, "classes", None)
+    is_renumbered = getattr(dataset, "target_transform", None) is not None
+    return list(classes) if isinstance(classes, list | tuple) and not is_renumbered else None
+
+
+def _aligned(labels: list[list[Any]], datasets: list[Any]) -> list[Any]:
+    """Where the Datasets number their classes differently, the labels become the classes' names."""
+    names = [_class_names(dataset) for dataset in datasets]
+    known = [each for each in names if each]
+    if all(each == known[0] for each in known):
+        return [label for own in labels for label in own]
+    aligned = []
+    for own, classes in zip(labels, names, strict=True):
+        if not classes or not set(own) <= set(range(len(classes))):
+            raise DglibError(
+                "The Datasets have different `classes`, and the labels of one are no places among "
+                "its own. Give each Dataset its `classes`, or none of them."
+            )
+        aligned += [classes[label] for label in own]
+    return aligned
 
 
 def _check(datasets: Any, evaluation: Any, workers: Any) -> None:
@@ -100,23 +156,23 @@ def _check(datasets: Any, evaluation: Any, workers: Any) -> None:
 
 
 def _differs(dataset: Any, name: str, other_seed: int) -> bool:
-    """Whether some of the first examples change when they are read again, with a seed moved."""
-    for index in range(min(8, len(dataset))):
-        a, b = (read(dataset, index, 2 * index + shift, name)[0] for shift in (0, other_seed))
-        if not np.array_equal(a, b):
+    """Whether some examples change when they are read again, with a seed moved."""
+    for seed, index in _probes(dataset):
+        a, b = (read(dataset, index, 2 * seed + shift, name)[0] for shift in (0, other_seed))
+        if not np.array_equal(a, b, equal_nan=True):
             return True
     return False
 
 
 def _scan_one(dataset: Any, name: str, rows: DatasetRows) -> tuple[list[Any], np.ndarray]:
     """torchvision's `targets` saves reading every example, if it agrees with those that are."""
-    count, repeats = len(dataset), not _differs(dataset, name, 0)
+    count = len(dataset)
     digests = np.zeros(count, np.uint64)
 
     def label(index: int) -> Any:
         x, y = read(dataset, index, index, name)
         rows.check(x, name, index)
-        digests[index] = int(digest(x), 16) if repeats else 0
+        digests[index] = int(digest(x), 16)
         if math.prod(np.shape(y)) != 1:
             raise DglibError(f"The Dataset {name!r} must give one label, not {y!r:.40}.")
         return y.item() if hasattr(y, "item") else y

@@ -104,7 +104,7 @@ class ImageFiles(Examples):
                 f"{some(self[bad].names, 9)}. dglib inspect lists them all."
             )
 
-    def remarks(self, domain: np.ndarray, grouped: bool) -> list[str]:
+    def remarks(self) -> list[str]:
         """It opens the headers of at most 200 files."""
         able = [name for name in self.names if name.lower().endswith(CAN_HAVE_PAGES)]
         several = [name for name in able[:: len(able) // 200 + 1] if pages(self.root / name) > 1]

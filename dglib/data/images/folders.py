@@ -11,11 +11,10 @@ from dglib.data.images.decoding import is_image
 from dglib.data.images.files import ImageFiles
 from dglib.data.naming import named
 from dglib.data.spelling import comparable_name
+from dglib.data.splits import PARTS, TRAINING
 from dglib.errors import DglibError, some
 
 _LITTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
-_TRAINING = {"train", "training"}
-_PARTS = _TRAINING | {"val", "valid", "validation", "crossval", "dev", "test", "testing"}
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -87,7 +86,7 @@ def _read_deeper(root: Path, name: str, files: list[str]) -> Domains | None:
         to_spare = len(kept) + len(levels) - place > 2
         if len(kept) < 2 and to_spare and len(names) == 1:
             notes.append(f"The folder {level[0]!r} is neither a domain nor a class.")
-        elif len(kept) < 2 and to_spare and names <= _PARTS:
+        elif len(kept) < 2 and to_spare and names <= PARTS:
             parts = level
         else:
             kept.append(level)
@@ -96,12 +95,9 @@ def _read_deeper(root: Path, name: str, files: list[str]) -> Domains | None:
     data = named(name, ImageFiles(root.absolute(), files), kept[1], kept[0], notes)
     if parts is None:
         return data
-    validates = np.array([comparable_name(part) not in _TRAINING for part in parts])
+    validates = np.array([comparable_name(part) not in TRAINING for part in parts])
     shares = np.bincount(data.domain, validates) / np.bincount(data.domain)
     if np.isin(shares, (0, 1)).any():
         data.notes.append("Not every domain has training and other images, so all are split anew.")
         return data
-    held_out = sorted({part for part in parts if comparable_name(part) not in _TRAINING})
-    if len(set(map(comparable_name, held_out))) > 1:
-        data.notes.append(f"A source's images in {some(held_out, 9)} are all for validation.")
     return replace(data, official_val=validates)

@@ -12,6 +12,7 @@ from dglib.data.images.files import ImageFiles
 from dglib.data.images.roots import images_root
 from dglib.data.naming import named
 from dglib.data.spelling import comparable_name
+from dglib.data.splits import PARTS
 from dglib.errors import DglibError
 from dglib.storage import read_text
 
@@ -57,8 +58,17 @@ def listed_images(lists: Sequence[Path]) -> ImageFiles:
 def read_own_lists(lists: Sequence[Path], name: str) -> Domains:
     """The class is the folder's name, so it does not matter where the numbers start."""
     files = listed_images(lists)
-    domains, labels = ([file.split("/")[level] for file in files.names] for level in (-3, -2))
-    return named(name, files, labels, domains)
+    labels, *above = zip(*(file.split("/")[-2::-1] for file in files.names), strict=False)
+    return named(name, files, labels, _domains(above))
+
+
+def _domains(levels: list[tuple[str, ...]]) -> tuple[str, ...]:
+    """Of the levels above the class, the nearest that is neither a split nor shared by all."""
+    for level in levels:
+        names = set(map(comparable_name, set(level)))
+        if len(names) > 1 and not names <= PARTS:
+            return level
+    return levels[0]
 
 
 def read_lists(root: Path, name: str, lists: Mapping[str, tuple[Path, Path]]) -> Domains:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 
 from dglib.data.images.decoding import is_image
@@ -13,6 +14,7 @@ from dglib.data.tables.sheets import NoHeader, Sheet, read_sheet
 from dglib.errors import DglibError
 
 PATH_COLUMNS = ("path", "file", "filename", "filepath", "image", "image_path")
+MOST_LOOKED_AT = 20_000  # files around a table
 
 
 def image_column(sheet: Sheet, columns: Sequence[str], folder: Path) -> str | None:
@@ -24,6 +26,19 @@ def image_column(sheet: Sheet, columns: Sequence[str], folder: Path) -> str | No
     for column, values in zip(columns, first.to_numpy(object).T, strict=True):
         names = [v.replace("\\", "/") for v in values if isinstance(v, str) and is_image(v)]
         if names and images_root(folder, names):
+            return column
+    return None
+
+
+def names_images(sheet: Sheet, columns: Sequence[str], folder: Path) -> str | None:
+    """A column whose cells are the names, without their endings, of images in or below `folder`."""
+    near = chain.from_iterable(folder.glob("*/" * depth + "*.*") for depth in range(4))
+    stems = {path.stem for path in islice(near, MOST_LOOKED_AT) if is_image(path.name)}
+    for column in columns if stems else []:
+        cells = set(map(str, sheet.frame[column]))
+        matches = cells & stems
+        are_names = not all(map(str.isdecimal, matches))  # small numbers match by chance
+        if len(matches) >= max(3, 0 if are_names else len(sheet.frame) / 2):
             return column
     return None
 

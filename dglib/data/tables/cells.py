@@ -1,11 +1,10 @@
-"""The numbers and dates in a table's text, however they are spelt. An ambiguous one is refused."""
+"""The gaps and the numbers in a table's text, however they are spelt."""
 
 import math
 import re
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 MISSING = {"", "-", "–", "—", "?", ".", "na", "n/a", "nan", "null", "none", "nat", "<na>"}
 MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "\\n"}
@@ -18,16 +17,6 @@ _NUMBER = {
     for mark, group in (".,", ",.")
 }
 _PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+|(\.[0-9]{1,2}|\.[0-9]{4,})?[eE][+-]?[0-9]+)?")
-DATE = re.compile(
-    r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d{1,2}, \d{4})"
-    r"(?:[ t](\d{1,2}:\d\d.*))?",
-    re.IGNORECASE,
-)
-_DAYS = ["%Y-%m-%d"] + [
-    f"{order}-{year}"
-    for order in ("%d-%m", "%m-%d", "%d-%b", "%d-%B", "%b-%d", "%B-%d")
-    for year in ("%Y", "%y")
-]
 
 
 def is_missing(text: str) -> bool:
@@ -49,9 +38,13 @@ def number(text: str, mark: str) -> float:
     return float(f"{sign}{digits}.{fraction}{exponent}") / (100 if percent else 1)
 
 
+def are_plain(texts: Sequence[str]) -> bool:
+    return all(map(_PLAIN.fullmatch, texts))
+
+
 def numbers(texts: Sequence[str]) -> dict[str, np.ndarray]:
     """The readings of some texts, by decimal mark."""
-    if all(map(_PLAIN.fullmatch, texts)):  # most columns, and ten times as fast
+    if are_plain(texts):  # most columns, and ten times as fast
         with_point = np.array(texts, float)
         with_comma = with_point.copy()
         for place, text in enumerate(texts):
@@ -59,18 +52,3 @@ def numbers(texts: Sequence[str]) -> dict[str, np.ndarray]:
                 with_comma[place] = number(text, ",") if text[-4:-3] == "." else math.nan
         return {".": with_point, ",": with_comma}
     return {mark: np.array([number(text, mark) for text in texts]) for mark in _NUMBER}
-
-
-def days(moments: pd.Series) -> np.ndarray:
-    """Since 1970, in UTC if there is a time zone."""
-    since = pd.to_datetime(moments, utc=True) - pd.Timestamp(0, tz="UTC")
-    return (since / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan)
-
-
-def dates(texts: Sequence[str]) -> dict[str, np.ndarray]:
-    """The readings of some texts, in days, for each order of day, month and year."""
-    parts = [m.groups("0:00") if (m := DATE.fullmatch(text)) else ("", "") for text in texts]
-    day = pd.Series([re.sub(r"[-/., ]+", "-", day) for day, _ in parts])
-    clock = pd.Series([f"1970-01-01 {time}" for _, time in parts])
-    time = days(pd.to_datetime(clock, format="mixed", errors="coerce", utc=True))
-    return {each: days(pd.to_datetime(day, format=each, errors="coerce")) + time for each in _DAYS}

@@ -1,6 +1,10 @@
-"""Reading a sheet's columns as names, numbers, dates, categories or text."""
+"""Reading a sheet's columns as names, numbers, dates, categories or text.
+
+Whatever took judgement is a column's *reading*. A run stores it, and reads new tables by it.
+"""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,19 +12,21 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from dglib.data.spelling import folded
-from dglib.data.tables import cells
-from dglib.data.tables.columns import Columns
+from dglib.data.spelling import folded, synonyms, truth_values
+from dglib.data.tables import cells, dates, measurements, words
+from dglib.data.tables.columns import Columns, Reading
 from dglib.data.tables.sheets import Sheet
-from dglib.errors import DglibError
+from dglib.errors import DglibError, some
 
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})(?:[.,]0{1,2})?")
+_DASHES = {"-", "–", "—"}
+STRPTIME_LAST_YEAR = 2068  # of two-digit years, in a run that stored no reading
 
 
-class Spelling(NamedTuple):
-    """How the table that a run was trained on wrote its numbers and dates."""
+class Trained(NamedTuple):
+    """The table that a run was trained on."""
 
-    by_column: Mapping[str, str]
+    columns: Mapping[str, Mapping[str, Any]]  # by name, as the run stores them
     separator: str | None
 
 
@@ -38,70 +44,6 @@ def read_names(sheet: Sheet, column: str) -> list[Any]:
     return series.tolist()
 
 
-class _Text:
-    """A column as its distinct texts, and the number of each row's text. -1 is missing."""
-
-    def __init__(self, sheet: Sheet, name: str) -> None:
-        self.sheet, self.name, series = sheet, name, sheet.frame[name]
-        cell_values = series.to_numpy(object, na_value="")
-        if any(isinstance(v, np.ndarray | list | dict | bytes) for v in cell_values[:1000]):
-            raise DglibError(
-                f"{sheet.name}, column {name!r}, holds lists, records or bytes. "
-                "Give each value a column of its own, or leave it out with --ignore."
-            )
-        texts = [" ".join(str(value).split()) for value in cell_values]
-        self.codes, distinct = pd.factorize(
-            np.array([None if cells.is_missing(text) else text for text in texts], object)
-        )
-        self.texts: list[str] = list(distinct)
-        self.numbers = cells.numbers(self.texts)
-
-    def kind(self) -> str:
-        """What most of its cells are."""
-        known = self.codes[self.codes >= 0]
-        if not len(known) or np.mean(~np.isnan(np.fmax(*self.numbers.values()))[known]) > 0.5:
-            return "number"
-        dated = np.array([bool(cells.DATE.fullmatch(text)) for text in self.texts])
-        if dated[known].mean() > 0.5:
-            return "date"
-        words = np.mean([text.count(" ") + 1 for text in self.texts])
-        return "text" if words >= 4 and len(self.texts) > max(20, len(known) / 5) else "category"
-
-    def decimal_marks(self) -> list[str]:
-        """The decimal marks under which every cell is a number."""
-        return [mark for mark, values in self.numbers.items() if not np.isnan(values).any()]
-
-    def shown_mark(self) -> str | None:
-        marks = self.decimal_marks()
-        return marks[0] if len(marks) == 1 else None
-
-    def by_row(self, values: Sequence[float] | np.ndarray) -> np.ndarray:
-        return np.append(values, np.nan)[self.codes]
-
-    def agreed(self, readings: Sequence[np.ndarray], kind: str, advice: str) -> np.ndarray:
-        """The values, if the readings that fit every cell agree."""
-        fitting = [reading for reading in readings if not np.isnan(reading).any()]
-        if not fitting:
-            bad = min(np.isnan(readings), key=np.sum)
-            raise self._refusal(bad, f"is not a {kind} like the others. Correct it or empty it")
-        if (differs := np.any([reading != fitting[0] for reading in fitting], axis=0)).any():
-            raise self._refusal(differs, f"can be read as two {kind}s. {advice}")
-        return self.by_row(fitting[0])
-
-    def _refusal(self, bad: np.ndarray, problem: str) -> DglibError:
-        code = int(bad.argmax())
-        place = self.sheet.place(int((self.codes == code).argmax()), self.name)
-        return DglibError(
-            f"{place}: {self.texts[code][:40]!r} {problem}. For training, --categorical or "
-            "--ignore can also name the column."
-        )
-
-    def categories(self) -> tuple[np.ndarray, list[str]]:
-        keys = [m[1] if (m := _WHOLE.fullmatch(text)) else folded(text) for text in self.texts]
-        codes, levels = pd.factorize(np.array(keys, object), sort=True)
-        return self.by_row(codes), list(levels)
-
-
 def read_numbers(sheet: Sheet, column: str) -> list[float]:
     """A column that may have no gap, read with the help of the file's other numbers."""
     read_names(sheet, column)
@@ -112,77 +54,307 @@ def read_numbers(sheet: Sheet, column: str) -> list[float]:
         values = read_columns(sheet, others | {column: "number"}, only=column).values[:, 0]
     if (gaps := np.flatnonzero(np.isnan(values))).size:
         raise DglibError(
-            f"{sheet.place(gaps[0], column)} is missing. Fill it in, or remove the row."
+            f"{sheet.place(gaps[0], column)} is missing, or a code for that. Fill it in, or "
+            "remove the row."
         )
     return values.tolist()
+
+
+class _Column:
+    """One column on its way to numbers. `trained` is a run's column, when this is for `predict`."""
+
+    def __init__(
+        self,
+        sheet: Sheet,
+        name: str,
+        kind: str | None,
+        missing: Sequence[str],
+        trained: Mapping[str, Any] | None,
+    ) -> None:
+        self.sheet, self.name, self.trained = sheet, sheet.find(name), trained
+        self.series = series = sheet.frame[self.name]
+        self.reading: Reading = {"missing": list(missing)} if missing else {}
+        if trained is not None:
+            self.reading = dict(trained.get("reading", {}))
+        self.is_literal = trained is not None and "reading" not in trained
+        self.judgements: list[str] = []
+        self.levels: list[str] | None = None
+        self.spelling: str | None = None  # the decimal mark, or the order of day and month
+        self.texts: list[str] = []
+
+        numeric = types.is_numeric_dtype(series) and not types.is_bool_dtype(series)
+        dated = types.is_datetime64_any_dtype(series)
+        own_kind = "number" if numeric else "date" if dated else None
+        self.is_typed = own_kind is not None and kind in (None, own_kind)
+        if not self.is_typed:
+            self._find_texts()
+            declared = isinstance(series.dtype, pd.CategoricalDtype)
+            own_kind = kind or ("category" if declared else self._usual_kind())
+        self.kind = own_kind or ""
+
+    def _find_texts(self) -> None:
+        """The distinct texts, and the number of each row's text. -1 is missing."""
+        cell_values = self.series.to_numpy(object, na_value="")
+        if any(isinstance(v, np.ndarray | list | dict | bytes) for v in cell_values[:1000]):
+            raise DglibError(
+                f"{self.sheet.name}, column {self.name!r}, holds lists, records or bytes. "
+                "Give each value a column of its own, or leave it out with --ignore."
+            )
+        codes, written = pd.factorize(
+            np.array([" ".join(str(v).split()) for v in cell_values], object)
+        )
+        named, kept = (
+            set(map(folded, self.reading.get("missing", []))),
+            self.reading.get("kept", []),
+        )
+        is_gap = np.array([cells.is_missing(t) and t.casefold() not in kept for t in written])
+        if named:
+            is_gap |= [_level(text) in named for text in written]
+        self.gaps = {text.casefold() for text in written[is_gap]} - named
+        self.texts = list(written[~is_gap])
+        self.codes = np.where(is_gap, -1, np.cumsum(~is_gap) - 1)[codes]
+
+        self.cells = [measurements.Cell(text) for text in self.texts]
+        if not self.is_literal and not cells.are_plain(self.texts):
+            self.cells = list(map(measurements.split, self.texts))
+        self.numbers = cells.numbers([cell.number for cell in self.cells])
+
+    def _usual_kind(self) -> str:
+        """What most of its cells are."""
+        if not self.texts:
+            return "number"
+        if self._truth_values() and not cells.are_plain(self.texts):
+            return "category"
+        counts, values = np.bincount(self.codes[self.codes >= 0]), np.fmax(*self.numbers.values())
+        has_unit = any(cell.unit for cell in self.cells)
+        if (has_unit or np.isnan(values).any()) and dates.are_dates(self.texts, counts):
+            return "date"
+        if measurements.are_measurements(self.cells, values, counts):
+            return "number"
+        varied = len(self.texts) > max(20, counts.sum() / 5)
+        return "text" if varied and np.mean([*map(words.count, self.texts)]) >= 4 else "category"
+
+    def _truth_values(self) -> list[str]:
+        """ "yes" or "no" for each text, if every one means either."""
+        levels = [_level(text) for text in self.texts[:50]]
+        meanings = truth_values(levels)
+        return [meanings[level] for level in levels] if meanings.keys() == set(levels) else []
+
+    def decimal_marks(self) -> list[str]:
+        """The decimal marks under which every cell is a number."""
+        return [mark for mark, values in self.numbers.items() if not np.isnan(values).any()]
+
+    def read(self, marks: Collection[str]) -> np.ndarray:
+        """A number, a date in days, or a place in `levels` for each row. NaN is missing."""
+        if self.kind in ("category", "text"):
+            return self._categories()
+        values = self._numbers(marks) if self.kind == "number" else self._dates()
+        if (huge := np.flatnonzero(np.abs(values) > 1e100)).size:
+            place = self.sheet.place(huge[0], self.name)
+            raise DglibError(f"{place} is infinite or over 1e100. Empty it, if it is unknown.")
+        return values
+
+    def _by_row(self, values: Sequence[float] | np.ndarray) -> np.ndarray:
+        return np.append(values, np.nan)[self.codes]
+
+    def _refusal(self, bad: Sequence[bool] | np.ndarray, problem: str) -> DglibError:
+        code = int(np.argmax(bad))
+        place = self.sheet.place(int((self.codes == code).argmax()), self.name)
+        options = " For training, --categorical or --ignore can also name the column."
+        return DglibError(
+            f"{place}: {self.texts[code][:40]!r} {problem}.{'' if self.trained else options}"
+        )
+
+    def _agreed(self, readings: Mapping[str, np.ndarray], advice: str) -> np.ndarray:
+        """Each text's value, if the readings that fit every cell agree."""
+        fitting = {way: values for way, values in readings.items() if not np.isnan(values).any()}
+        if not fitting:
+            bad = min(np.isnan([*readings.values()]), key=np.sum)
+            mend = "Correct it or empty it" + ("" if self.trained else ", or name it in --missing")
+            raise self._refusal(bad, f"is not a {self.kind} like the others. {mend}")
+        first, *others = fitting.values()
+        if others and (differs := others[0] != first).any():
+            raise self._refusal(differs, f"can be read as two {self.kind}s. {advice}")
+        self.spelling = None if others else next(iter(fitting))
+        return first
+
+    def _numbers(self, marks: Collection[str]) -> np.ndarray:
+        if self.is_typed:
+            values = self.series.to_numpy(float, na_value=np.nan)
+            return self._in_one_unit(self._without_codes(values), np.zeros(len(values), bool))
+        if self.trained and not self.is_literal and (meanings := self._truth_values()):
+            return self._by_row(np.equal(meanings, "yes"))
+        advice = "Save the table with commas between its cells, and decimal points"
+        by_text = self._agreed({mark: self.numbers[mark] for mark in marks}, advice)
+        if any(cell.is_bound for cell in self.cells):
+            self.judgements.append("a bound, such as > 120, is read as its number")
+        self._find_unit()
+        has_unit = self._by_row([bool(cell.unit) for cell in self.cells]) == 1
+        return self._in_one_unit(self._without_codes(self._by_row(by_text)), has_unit)
+
+    def _find_unit(self) -> None:
+        units = [cell.unit for cell in self.cells]
+        if unit := self.reading.get("unit") or next(filter(None, units), None):
+            self.reading["unit"] = unit
+        if any(other := [each not in ("", unit) for each in units]):
+            raise self._refusal(other, f"is not in {unit} like the others. Convert it")
+
+    def _in_one_unit(self, values: np.ndarray, has_unit: np.ndarray) -> np.ndarray:
+        """A percentage becomes a fraction. Cells without the unit must fit those that have it."""
+        unit, bare = self.reading.get("unit"), ~has_unit & ~np.isnan(values)
+        if unit == "%":
+            return self._as_fractions(values, has_unit, bare)
+        if unit:
+            self.judgements.append("the unit is dropped from the numbers")
+        if unit and has_unit.any() and bare.any() and not self.trained:
+            typical, with_unit = np.median(values[bare]), values[has_unit]
+            reach = np.nanmax(with_unit) - np.nanmin(with_unit)
+            if unit == "k" or abs(typical - np.nanmedian(with_unit)) > max(
+                reach, 5 * measurements.size(with_unit)
+            ):
+                lacks = [not cell.unit for cell in self.cells]
+                raise self._refusal(lacks, f"may not be in {unit}, as the others are. Convert it")
+        return values
+
+    def _as_fractions(
+        self, values: np.ndarray, has_sign: np.ndarray, bare: np.ndarray
+    ) -> np.ndarray:
+        """45 beside 45% is 45%, and so is 0.45."""
+        typical = measurements.size(values[has_sign]) / 100
+        if self.trained and self.trained["scale"]:
+            typical = np.hypot(self.trained["mean"], 1 / self.trained["scale"])
+        if self.trained and "unit" not in self.trained["reading"]:  # training had no sign
+            fractions = measurements.is_hundredfold(values[has_sign], typical)
+            return np.where(has_sign & fractions, values / 100, values)
+        if bare.any():
+            as_percent = measurements.is_hundredfold(values[bare], typical)
+            meaning = (
+                "percentages"
+                if self.reading.setdefault("bare_percent", as_percent)
+                else "fractions"
+            )
+            self.judgements.append(f"numbers without a percent sign are read as {meaning}")
+        return np.where(has_sign | self.reading.get("bare_percent", False), values / 100, values)
+
+    def _without_codes(self, values: np.ndarray) -> np.ndarray:
+        if self.is_literal:
+            return values
+        compared = np.append(values, self._trained_values())  # a new site may have its own code
+        if found := measurements.missing_codes(compared, self.kind == "date"):
+            self.reading["codes"] = sorted({*self.reading.get("codes", []), *found})
+            written = "a date" if self.kind == "date" else some(f"{code:g}" for code in found)
+            self.judgements.append(f"{written}, far from all other values, is read as missing")
+        named = [cells.number(text, ".") for text in self.reading.get("missing", [])]
+        return np.where(np.isin(values, [*self.reading.get("codes", []), *named]), np.nan, values)
+
+    def _trained_values(self) -> np.ndarray:
+        """Evenly spaced over training's range, in the unit in which they were written."""
+        if not self.trained or "range" not in self.trained:
+            return np.empty(0)
+        low, high = self.trained["range"]
+        return np.linspace(low, high, 20) * (100 if self.reading.get("unit") == "%" else 1)
+
+    def _dates(self) -> np.ndarray:
+        if self.is_typed:
+            return self._without_codes(dates.days(self.series))
+        last = STRPTIME_LAST_YEAR if self.is_literal else self.reading.get("last_year")
+        if last is None and (last := dates.last_year(self.texts)):
+            self.reading["last_year"] = last
+            self.judgements.append(f"a two-digit year is read as one from {last - 99} to {last}")
+        readings = dates.readings(self.texts, last)
+        known = (self.trained or {}).get("spelling", "").replace("%y", "%Y")
+        if known in readings and not np.isnan(readings[known]).any():
+            readings = {known: readings[known]}
+        return self._without_codes(self._by_row(self._agreed(readings, "Write it as 2024-12-31")))
+
+    def _categories(self) -> np.ndarray:
+        if self.kind == "category" and not self.trained:
+            self._keep_words_that_are_no_gap()
+        levels = [_level(text) for text in self.texts]
+        if self.kind == "category" and not self.is_literal:
+            levels = self._with_synonyms_joined(levels)
+        codes, distinct = pd.factorize(np.array(levels, object), sort=True)
+        self.levels = list(distinct)
+        return self._by_row(codes)
+
+    def _keep_words_that_are_no_gap(self) -> None:
+        """ "None" is a grade. A dash is a result beside a plus, or where gaps are left empty."""
+        dash_is_kept = "" in self.gaps or any("+" in text for text in self.texts)
+        if kept := sorted(self.gaps & ({"none"} | (_DASHES if dash_is_kept else set()))):
+            self.reading["kept"] = kept
+            self.judgements.append(f"{some(map(repr, kept))} is a category, and not a gap")
+            self._find_texts()
+
+    def _with_synonyms_joined(self, levels: list[str]) -> list[str]:
+        known = (self.trained or {}).get("categories", [])
+        meanings = synonyms({*levels, *known})
+        as_trained = {meanings.get(level): level for level in known}
+        joined = {
+            level: as_trained.get(meanings[level], meanings[level])
+            for level in levels
+            if level in meanings and level not in known
+        }
+        if changed := [f"{old!r} as {new!r}" for old, new in joined.items() if old != new]:
+            self.judgements.append(f"it reads {some(changed, 4)}")
+        return [joined.get(level, level) for level in levels]
+
+
+def _level(text: str) -> str:
+    return match[1] if (match := _WHOLE.fullmatch(text)) else folded(text)
 
 
 def read_columns(
     sheet: Sheet,
     wanted: Mapping[str, str | None],
-    as_trained: Spelling | None = None,
+    trained: Trained | None = None,
     only: str | None = None,
+    missing: Sequence[str] = (),
 ) -> Columns:
-    """The named columns, each as the given kind, or as what it holds if that is None."""
-    kinds, values, texts = {}, {}, {}
-    for name, kind in wanted.items():
-        series = sheet.frame[sheet.find(name)]
-        numeric = types.is_numeric_dtype(series) and not types.is_bool_dtype(series)
-        if numeric and kind in (None, "number"):
-            kinds[name], values[name] = "number", series.to_numpy(float, na_value=np.nan)
-        elif types.is_datetime64_any_dtype(series) and kind in (None, "date"):
-            kinds[name], values[name] = "date", cells.days(series)
-        else:
-            texts[name] = _Text(sheet, sheet.find(name))
-            declared = isinstance(series.dtype, pd.CategoricalDtype)
-            kinds[name] = kind or ("category" if declared else texts[name].kind())
+    """The named columns, each as the given kind, or as what it holds if that is None.
 
-    numbers = {name: text for name, text in texts.items() if kinds[name] == "number"}
-    marks = _decimal_marks(numbers, sheet.separator, as_trained)
-    kinds = {only: kinds[only]} if only else kinds
-    levels, spellings = {}, {}
-    for name in filter(texts.__contains__, kinds):
-        text = texts[name]
-        if kinds[name] in ("category", "text"):
-            values[name], levels[name] = text.categories()
-            continue
-        if kinds[name] == "date":
-            readings, advice = cells.dates(text.texts), "Write it as 2024-12-31"
-            known = as_trained.by_column.get(name, "") if as_trained else ""
-            if known in readings and not np.isnan(readings[known]).any():
-                readings = {known: readings[known]}
-        else:
-            readings = {mark: text.numbers[mark] for mark in marks[name]}
-            advice = "Save the table with commas between its cells, and decimal points"
-        values[name] = text.agreed(list(readings.values()), kinds[name], advice)
-        fitting = [way for way, reading in readings.items() if not np.isnan(reading).any()]
-        if len(fitting) == 1:
-            spellings[name] = fitting[0]
-    for name in kinds:
-        if (huge := np.flatnonzero(np.abs(values[name]) > 1e100)).size:
-            place = sheet.place(huge[0], sheet.find(name))
-            raise DglibError(f"{place} is infinite or over 1e100. Empty it, if it is unknown.")
-    table = np.column_stack([values[name] for name in kinds])
-    given = frozenset(name for name, kind in wanted.items() if kind)
-    return Columns(table, kinds, levels, spellings, sheet.separator, given)
+    Each reading that took judgement is added to the sheet's notes.
+    """
+    columns = {
+        name: _Column(sheet, name, kind, missing, trained.columns[name] if trained else None)
+        for name, kind in wanted.items()
+    }
+    marks = _decimal_marks(columns, sheet.separator, trained)
+    columns = {only: columns[only]} if only else columns
+    values = np.column_stack([column.read(marks.get(name, "")) for name, column in columns.items()])
+    judged = defaultdict(list)
+    for name, column in columns.items():
+        for judgement in column.judgements:
+            judged[judgement].append(repr(name))
+    sheet.notes += [f"In column {some(names)}, {what}." for what, names in judged.items()]
+    return Columns(
+        values,
+        kinds={name: column.kind for name, column in columns.items()},
+        levels={name: c.levels for name, c in columns.items() if c.levels is not None},
+        spellings={name: column.spelling for name, column in columns.items() if column.spelling},
+        separator=sheet.separator,
+        readings={name: column.reading for name, column in columns.items()},
+    )
 
 
 def _decimal_marks(
-    columns: dict[str, _Text], separator: str | None, as_trained: Spelling | None
+    columns: dict[str, _Column], separator: str | None, trained: Trained | None
 ) -> dict[str, Collection[str]]:
-    """The marks that each column may have. 1,234 alone is ambiguous.
+    """The marks that each column of numbers may have. 1,234 alone is ambiguous.
 
     Training's mark settles it, if this file is written as that one was. If not, the file's other
     numbers do, or else its commas.
     """
-    shown = {name: mark for name, text in columns.items() if (mark := text.shown_mark())}
+    written = {n: c for n, c in columns.items() if c.kind == "number" and not c.is_typed}
+    possible = {name: column.decimal_marks() for name, column in written.items()}
+    shown = {name: marks[0] for name, marks in possible.items() if len(marks) == 1}
     usual = set(shown.values()) or ({"."} if separator in (",", None) else {".", ","})
-    trained: Mapping[str, str] = {}
-    if as_trained:
-        alike = [as_trained.by_column[n] == shown[n] for n in shown if n in as_trained.by_column]
-        if all(alike) and (alike or separator in (as_trained.separator, None)):
-            trained = as_trained.by_column
+    settled: Mapping[str, str] = {}
+    if trained:
+        before = {n: c["spelling"] for n, c in trained.columns.items() if "spelling" in c}
+        alike = [before[name] == shown[name] for name in shown if name in before]
+        if all(alike) and (alike or separator in (trained.separator, None)):
+            settled = before
     return {
-        name: trained.get(name, usual) if len(text.decimal_marks()) == 2 else ".,"
-        for name, text in columns.items()
+        name: settled.get(name, usual) if len(marks) == 2 else ".,"
+        for name, marks in possible.items()
     }

@@ -1,9 +1,9 @@
 """A table reaches the network as standardised numbers, one-hot categories and bags of words."""
 
 import os
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,21 +11,32 @@ import numpy as np
 
 from dglib.data.images.decoding import is_image
 from dglib.data.preprocessing import Found, Preprocessor, numbered
-from dglib.data.tables import words
+from dglib.data.splits import rows_by_number
+from dglib.data.tables import new_site, words
 from dglib.data.tables.columns import Columns
 from dglib.data.tables.files import is_parquet
-from dglib.errors import DataWarning, DglibError, some
+from dglib.errors import DglibError, some
 from dglib.stored import ByKind, Optional
 
 MOST_CATEGORIES = 100  # of one column that get an input: the commonest in the sources
-_COLUMN = {"name": str, "flag_missing": bool, "spelling": Optional(str)}
-_SCALED = _COLUMN | {"mean": float, "scale": float}
+_READING = {"unit": str, "bare_percent": bool, "last_year": int}
+_LISTED = {"missing": [str], "codes": [float], "kept": [str]}
+_COLUMN = {"name": str, "flag_missing": bool, "spelling": Optional(str)} | {
+    "reading": Optional({key: Optional(shape) for key, shape in (_READING | _LISTED).items()})
+}
+_SCALED = _COLUMN | {"mean": float, "scale": float, "range": Optional([float])}
 _ONE_HOT = _COLUMN | {"categories": [str]}
 _WORDS = _COLUMN | {"words": [str], "weights": [float]}
 _TEXT_STEP = (
     "A text gives an input for each of `words`: its `weights` entry if the text has that word, "
     "else 0. Fold the text as a category's; a word is a match of \\w+. Divide these inputs by "
-    "their Euclidean length."
+    "their Euclidean length. If `pieces` is true, a run of Chinese, Japanese, Thai, Lao, Khmer or "
+    "Burmese gives every piece of one to three characters, in the place of words."
+)
+_READING_STEP = (
+    "Before all that, apply a column's `reading`. The cells in `missing` and the numbers in "
+    "`codes` are missing, and the words in `kept` are categories. Drop the `unit`, and divide by "
+    "100 if it is %. A two-digit year is in the century that ends with `last_year`."
 )
 
 
@@ -45,10 +56,12 @@ class TablePreprocessor(Preprocessor):
     fitted_shape = {
         "columns": [ByKind(number=_SCALED, date=_SCALED, category=_ONE_HOT, text=_WORDS)],
         "separator": Optional(str | None),
+        "profiles": Optional({str: new_site.PROFILE_SHAPE}),
     }
 
     columns: list[dict[str, Any]]
     separator: str | None = None  # of the training file
+    profiles: dict[str, dict[str, Any]] = field(default_factory=dict)  # of the sites, by column
 
     @classmethod
     def check_backbone(cls, x: Columns, backbone: str, needs_pixels: bool) -> None:
@@ -64,6 +77,7 @@ class TablePreprocessor(Preprocessor):
             column: dict[str, Any] = {"name": name, "kind": kind}
             if name in x.spellings:
                 column["spelling"] = x.spellings[name]
+            column["reading"] = x.readings.get(name, {})
             column["flag_missing"] = len(known) < len(values)
             if kind == "text":
                 column |= words.fit([x.levels[name][i] for i in known.astype(int)], vocabulary)
@@ -75,71 +89,103 @@ class TablePreprocessor(Preprocessor):
                 varies = len(known) and known.min() < known.max()
                 column["mean"] = float(known.mean()) if varies else 0.0
                 column["scale"] = float(1 / known.std()) if varies else 0.0
+                column |= {"range": [float(known.min()), float(known.max())]} if varies else {}
             columns.append(column)
         if not (inputs := sum(map(_width, columns))):
             raise DglibError("No column has a number, or a category that the sources have twice.")
         return cls((inputs,), columns, x.separator)
 
-    def input_name(self, place: int) -> str:
-        ends = np.cumsum(list(map(_width, self.columns)))
-        return repr(self.columns[ends.searchsorted(place, "right")]["name"])
+    def blocks(self) -> dict[str, slice]:
+        ends = [0, *accumulate(map(_width, self.columns))]
+        return {repr(c["name"]): slice(*ends[i : i + 2]) for i, c in enumerate(self.columns)}
 
     def transform(self, X: Any) -> np.ndarray:
-        table, blocks = self._read(X), []
-        for column, values in zip(self.columns, table.values.T[..., None], strict=True):
-            if column["kind"] == "category":
-                place = {level: i for i, level in enumerate(table.levels[column["name"]])}
-                blocks.append(values == [place.get(each, -1) for each in column["categories"]])
-            elif column["kind"] == "text":
-                blocks.append(words.transform(table.levels[column["name"]], values[:, 0], column))
-            else:
-                blocks.append(np.nan_to_num((values - column["mean"]) * column["scale"]))
+        table, blocks = self._read(X)[0], []
+        for column, values in zip(self.columns, table.values.T, strict=True):
+            blocks.append(_inputs(column, values, table.levels.get(column["name"], [])))
             if column["flag_missing"]:
-                blocks.append(np.isnan(values))
+                blocks.append(np.isnan(values)[:, None])
         return np.concatenate(blocks, axis=1, dtype=np.float32)
 
-    def _read(self, table: Any) -> Columns:
-        from dglib.data.tables.parsing import Spelling, read_columns  # these need pandas
+    def _read(self, table: Any) -> tuple[Columns, list[str]]:
+        """As training read its table, and the judgements that this took."""
+        from dglib.data.tables.parsing import Trained, read_columns  # these need pandas
         from dglib.data.tables.sheets import read_sheet
 
-        kinds = {column["name"]: column["kind"] for column in self.columns}
+        kinds, notes = {column["name"]: column["kind"] for column in self.columns}, []
         if not isinstance(table, Columns):
             source = Path(table).expanduser() if isinstance(table, str | os.PathLike) else table
-            spelt = {c["name"]: c["spelling"] for c in self.columns if "spelling" in c}
             sheet = read_sheet(source, list(kinds))
-            table = read_columns(sheet, kinds, Spelling(spelt, self.separator))
-            for remark in [*sheet.notes, *self._remarks(table)]:
-                warnings.warn(remark, DataWarning, stacklevel=1)
+            trained = Trained({column["name"]: column for column in self.columns}, self.separator)
+            table, notes = read_columns(sheet, kinds, trained), sheet.notes
         if _as_read(table.kinds) != _as_read(kinds):
             raise DglibError(f"This run takes the columns {kinds}, not {table.kinds}.")
-        return table
+        return table, notes
 
-    def _remarks(self, table: Columns) -> Iterator[str]:
+    def _cells(self, table: Columns) -> dict[str, tuple[dict[str, Any], new_site.Cells]]:
+        found = {}
+        for column, values in zip(self.columns, table.values.T, strict=True):
+            levels, unread, unknown = table.levels.get(column["name"], []), np.isnan(values), []
+            if column["kind"] in ("category", "text"):
+                unread = ~_inputs(column, values, levels).any(axis=1)
+            if column.get("categories"):
+                unknown = sorted({*levels} - {*column["categories"]})
+            found[column["name"]] = column, new_site.Cells(values, unread, unknown)
+        return found
+
+    def profile(
+        self, x: Any, rows: np.ndarray, domain: np.ndarray, reliance: Callable[[], dict[str, float]]
+    ) -> dict[str, Any]:
+        shares, sites = reliance(), rows_by_number(domain)
+        least = min(shares.values())  # for the columns of a wide table that were not measured
+        profiles = {
+            name: new_site.profile(column, cells, sites, shares.get(repr(name), least))
+            for name, (column, cells) in self._cells(x[rows]).items()
+        }
+        return {"profiles": profiles}
+
+    def check(self, X: Any, accept: Collection[str] = ()) -> tuple[Columns, list[str]]:
+        if isinstance(X, Columns):  # some of a data set's own rows
+            return X, []
+        table, notes = self._read(X)
+        remarks = new_site.check(self._cells(table), self.profiles, accept) + notes
         if len(blank := 1 + np.flatnonzero(np.isnan(table.values).all(axis=1))):
-            yield f"Row {some(blank.tolist())} has no value in any column that the model reads."
-        for column in (column for column in self.columns if column.get("categories")):
-            if new := sorted({*table.levels[column["name"]]} - {*column["categories"]}):
-                yield (
-                    f"Column {column['name']!r} has {some(map(repr, new))}, which training met "
-                    "too seldom or never. It counts as none of the categories."
-                )
+            remarks.append(
+                f"Row {some(blank.tolist())} has no value in any column that the model reads."
+            )
+        return table, remarks
 
-    def find(self, paths: Sequence[Path]) -> list[Found]:
+    def find(self, paths: Sequence[Path], accept: Collection[str] = ()) -> list[Found]:
+        found = []
         for path in paths:
             if (path.is_dir() and not is_parquet(path)) or is_image(path.name):
                 raise DglibError(f"This run was trained on a table, and {path} is not one.")
-        return [numbered(path, self.transform(path)) for path in paths]
+            table, remarks = self.check(path, accept)
+            found.append(numbered(path, self.transform(table), remarks))
+        return found
 
     def fitted(self) -> dict[str, Any]:
         return {"columns": self.columns, "separator": self.separator}
 
     def instructions(self) -> list[str]:
         has_text = any(column["kind"] == "text" for column in self.columns)
-        return [*self.steps, _TEXT_STEP] if has_text else self.steps
+        has_reading = any(column.get("reading") for column in self.columns)
+        return self.steps + [_TEXT_STEP] * has_text + [_READING_STEP] * has_reading
 
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(tuple(stored["input_shape"]), stored["columns"], stored.get("separator"))
+        shape, profiles = tuple(stored["input_shape"]), stored.get("profiles", {})
+        return cls(shape, stored["columns"], stored.get("separator"), profiles)
+
+
+def _inputs(column: dict[str, Any], values: np.ndarray, levels: list[str]) -> np.ndarray:
+    """One column's, without the mark of a gap."""
+    if column["kind"] == "category":
+        place = {level: i for i, level in enumerate(levels)}
+        return values[:, None] == [place.get(each, -1) for each in column["categories"]]
+    if column["kind"] == "text":
+        return words.transform(levels, values, column)
+    return np.nan_to_num((values[:, None] - column["mean"]) * column["scale"])
 
 
 def _width(column: dict[str, Any]) -> int:

@@ -1,7 +1,8 @@
 """From a sheet to examples: a table of features, or a manifest of images."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ import pandas as pd
 
 from dglib.data.domains import Domains, check_counts
 from dglib.data.examples import Examples
-from dglib.data.images.manifests import image_column, image_files
+from dglib.data.images.manifests import image_column, image_files, names_images
 from dglib.data.naming import named
-from dglib.data.spelling import comparable_name
-from dglib.data.tables import cells
+from dglib.data.spelling import comparable_name, folded, synonyms
+from dglib.data.splits import PARTS, TEST, TRAINING
+from dglib.data.tables import cells, identifiers
+from dglib.data.tables.columns import Columns
 from dglib.data.tables.parsing import read_columns, read_names, read_numbers
 from dglib.data.tables.sheets import NoHeader, Sheet, read_sheet
 from dglib.errors import DglibError, some
@@ -31,6 +34,7 @@ class Roles:
     ignore: Sequence[str]
     categorical: Sequence[str]
     text: Sequence[str]
+    missing: Sequence[str]  # further cells that mean unknown
 
 
 def read_table(source: Path | pd.DataFrame, roles: Roles, task: str | None) -> Domains:
@@ -50,10 +54,49 @@ def read_table(source: Path | pd.DataFrame, roles: Roles, task: str | None) -> D
     check_counts(classes, _distinct(domains))
 
     unused = {label, domain, *group, *map(sheet.find, roles.ignore)}
+    declared = dict.fromkeys(map(sheet.find, roles.categorical), "category")
+    declared |= dict.fromkeys(map(sheet.find, roles.text), "text")
     features = [column for column in sheet.frame.columns if column not in unused]
-    x = _examples(sheet, features, roles, source.parent if isinstance(source, Path) else Path())
+    split = _split_column(sheet, [column for column in features if column not in declared])
+    features = [column for column in features if column != split]
+    folder = source.parent if isinstance(source, Path) else Path()
+    x = _examples(sheet, features, declared, roles.missing, folder)
     name = Path(sheet.name).stem
-    return named(name, x, labels, domains, sheet.notes, task or "classification", groups)
+    data = named(name, x, labels, domains, sheet.notes, task or "classification", groups)
+    data.roles = {"label": label} | ({"group": group[0]} if group else {})
+    if split:
+        data.test = sheet.frame[split].map(lambda cell: folded(str(cell)) in TEST).to_numpy(bool)
+        data.notes.append(f"Rows that column {split!r} calls test are never trained on.")
+    if isinstance(x, Columns):
+        _leave_out_identifiers(data, x, declared)
+        if isinstance(source, Path) and (column := names_images(sheet, features, folder)):
+            data.caveats.append(
+                f"Column {column!r} names images that lie beside the table. The model is trained "
+                "on the table's other columns alone, and says nothing of what the images could "
+                "show. To train on them, give a column of their paths."
+            )
+    return data
+
+
+def _split_column(sheet: Sheet, columns: list[str]) -> str | None:
+    """One that only says which rows are for training and which for a test."""
+    for column in columns:
+        if folded(str(sheet.frame[column].iloc[0])) in PARTS:
+            parts = {folded(str(cell)) for cell in sheet.frame[column].unique()}
+            if parts <= PARTS and parts & TEST and parts & TRAINING:
+                return column
+    return None
+
+
+def _leave_out_identifiers(data: Domains, table: Columns, declared: Collection[str]) -> None:
+    found = identifiers.find(table, data.y, data.domain, declared, data.group is not None)
+    if found.names == table.kinds.keys():
+        raise DglibError(f"{data.name} has no column to learn from.\n{' '.join(found.notes)}")
+    data.x, data.group = (
+        table.without(found.names),
+        data.group if found.group is None else found.group,
+    )
+    data.caveats += found.notes
 
 
 def _distinct(names: Sequence[Any]) -> int:
@@ -62,7 +105,12 @@ def _distinct(names: Sequence[Any]) -> int:
 
 def _classes(sheet: Sheet, column: str, task: str | None) -> list[Any]:
     labels = read_names(sheet, column)
-    distinct = {str(label) for label in set(labels)}
+    distinct = set(map(str, labels))
+    if len(distinct) < MOST_NUMBERED_CLASSES and (meanings := synonyms({*map(folded, distinct)})):
+        labels = _in_commonest_spelling(labels, meanings)
+        joined = some(map(repr, sorted(distinct - set(map(str, labels)))), 6)
+        sheet.notes.append(f"The label {joined} is read as another that means the same.")
+        distinct = set(map(str, labels))
     missing = {text for text in distinct if cells.is_missing(text)}
     readings = cells.numbers(sorted(distinct - missing)).values()
     numbers = next((values for values in readings if not pd.isna(values).any()), None)
@@ -84,7 +132,16 @@ def _classes(sheet: Sheet, column: str, task: str | None) -> list[Any]:
     return labels
 
 
-def _examples(sheet: Sheet, features: list[str], roles: Roles, folder: Path) -> Examples:
+def _in_commonest_spelling(labels: list[Any], meanings: dict[str, str]) -> list[Any]:
+    texts = list(map(str, labels))
+    meaning = {text: meanings.get(folded(text), text) for text in set(texts)}
+    commonest = {meaning[text]: text for text, _ in reversed(Counter(texts).most_common())}
+    return [commonest[meaning[text]] for text in texts]
+
+
+def _examples(
+    sheet: Sheet, features: list[str], kinds: dict[str, str], missing: Sequence[str], folder: Path
+) -> Examples:
     unnamed = [column for column in features if re.fullmatch(r"(Unnamed: \d+)?", column)]
     features = [column for column in features if column not in unnamed]
     if paths := image_column(sheet, features, folder):
@@ -95,6 +152,4 @@ def _examples(sheet: Sheet, features: list[str], roles: Roles, folder: Path) -> 
         sheet.notes.append("A column with no name, such as row numbers, is left out.")
     if not features:
         raise DglibError(f"{sheet.name} has neither a column of features nor one of image paths.")
-    given = dict.fromkeys(map(sheet.find, roles.categorical), "category")
-    given |= dict.fromkeys(map(sheet.find, roles.text), "text")
-    return read_columns(sheet, {column: given.get(column) for column in features})
+    return read_columns(sheet, {column: kinds.get(column) for column in features}, missing=missing)

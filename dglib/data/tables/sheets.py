@@ -71,14 +71,18 @@ def read_sheet(source: Path | pd.DataFrame, wanted: Sequence[str]) -> Sheet:
     else:
         refuse_unsupported(source)
         sheet = _delimited(source, wanted)
-    counts = Counter(comparable_name(name) for name in sheet.frame.columns if name)
-    if twice := [repr(name) for name in sheet.frame.columns if counts[comparable_name(name)] > 1]:
-        raise DglibError(f"{sheet.name} has columns of the same name: {some(twice)}. Rename one.")
-    if not set(map(comparable_name, wanted)) <= counts.keys():
+    _refuse_repeated_names(sheet.name, sheet.frame)
+    if not set(map(comparable_name, wanted)) <= set(map(comparable_name, sheet.frame.columns)):
         raise _no_header(sheet.name, wanted, list(sheet.frame.columns))
     if sheet.frame.empty:
         raise DglibError(f"{sheet.name} has no rows.")
     return sheet
+
+
+def _refuse_repeated_names(place: str, frame: pd.DataFrame) -> None:
+    counts = Counter(comparable_name(name) for name in frame.columns if name)
+    if twice := [repr(name) for name in frame.columns if counts[comparable_name(name)] > 1]:
+        raise DglibError(f"{place} has columns of the same name: {some(twice)}. Rename one.")
 
 
 def _typed(name: str, frame: pd.DataFrame, wanted: Sequence[str]) -> Sheet:
@@ -91,7 +95,7 @@ def _typed(name: str, frame: pd.DataFrame, wanted: Sequence[str]) -> Sheet:
 
 
 def _workbook(path: Path, wanted: Sequence[str]) -> Sheet:
-    """The first of its sheets that has the wanted columns."""
+    """All of its sheets that have the wanted columns."""
     from python_calamine import CalamineError
 
     if zipfile.is_zipfile(path):
@@ -106,23 +110,56 @@ def _workbook(path: Path, wanted: Sequence[str]) -> Sheet:
         )
     except (CalamineError, ValueError) as error:
         raise DglibError(f"Cannot read {path} as a workbook: {error}") from None
-    keys, headers = set(map(comparable_name, wanted)), []
+    keys, headers, frames = set(map(comparable_name, wanted)), [], {}
     for title, grid in grids.items():
         for number, row in enumerate(grid[:HEADER_WITHIN].to_numpy()):
             names = [" ".join(str(cell).split()) for cell in row]
-            headers.append((len(keys & set(map(comparable_name, names))), title, number, names))
-    if not (whole := [header for header in headers if header[0] == len(keys)]):
-        best = max(headers, key=lambda h: (h[0], sum(map(bool, h[3]))), default=None)
-        raise _no_header(str(path), wanted, best[3] if best else [])
-    _, title, number, names = whole[0]
-    frame = grids[title].set_axis(grids[title].index + 1)  # rows as the workbook numbers them
+            headers.append((len(keys & set(map(comparable_name, names))), names))
+            if headers[-1][0] == len(keys) and title not in frames:
+                frames[str(title)] = _below_header(grid, number).set_axis(names, axis=1)
+    if not frames:
+        best = max(headers, key=lambda h: (h[0], sum(map(bool, h[1]))), default=None)
+        raise _no_header(str(path), wanted, best[1] if best else [])
+    if len(frames) == 1:
+        return Sheet(str(path), next(iter(frames.values())).infer_objects())
+    return _joined(str(path), frames)
+
+
+def _below_header(grid: pd.DataFrame, number: int) -> pd.DataFrame:
+    frame = grid.set_axis(grid.index + 1)  # rows as the workbook numbers them
     header, rows = frame.iloc[number], frame.iloc[number + 1 :]
     rows = rows[rows.ne("").any(axis=1) & rows.ne(header).any(axis=1)]
-    rows = rows.mask(rows.eq("")).infer_objects().set_axis(names, axis=1)
-    sheet = Sheet(str(path), rows)
-    if others := list(dict.fromkeys(repr(header[1]) for header in whole if header[1] != title)):
-        sheet.notes.append(f"Only the sheet {title!r} of {path} is read, and not {some(others)}.")
-    return sheet
+    return rows.mask(rows.eq(""))
+
+
+def _joined(name: str, frames: dict[str, pd.DataFrame]) -> Sheet:
+    """The sheets that share most columns with the largest, but for one that only repeats others."""
+    largest = max(frames.values(), key=lambda frame: frame.size)
+    main = set(map(comparable_name, largest.columns)) - {""}
+    spelling: dict[str, str] = {}
+    parts, others = {}, []
+    for title, frame in frames.items():
+        frame = frame.loc[:, frame.columns != ""]
+        _refuse_repeated_names(f"{name}, sheet {title!r},", frame)
+        own = [comparable_name(column) for column in frame.columns]
+        if 2 * len(main & {*own}) <= len(main | {*own}):
+            others.append(repr(title))
+            continue
+        columns = map(spelling.setdefault, own, frame.columns)
+        rows = [f"{row} of sheet {title!r}" for row in frame.index]
+        parts[title] = frame.set_axis(list(columns), axis=1).set_axis(rows)
+    whole = pd.concat(parts)
+    contents = pd.util.hash_pandas_object(whole.astype(str), index=False)
+    for title in sorted(parts, key=lambda title: len(parts[title])):
+        is_own = contents.index.get_level_values(0) == title
+        if contents[is_own].isin(contents[~is_own]).all():
+            contents = contents[~is_own]
+            others.append(repr(title))
+    read = some(map(repr, contents.index.unique(0)), 5)
+    note = f"The sheets {read} are read as one table."
+    if others:
+        note += f" {some(others)} is left out: it has other columns, or no rows of its own."
+    return Sheet(name, whole.loc[contents.index].droplevel(0).infer_objects(), notes=[note])
 
 
 def _header(path: Path, text: str, wanted: Sequence[str]) -> tuple[str, int]:

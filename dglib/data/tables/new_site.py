@@ -1,0 +1,140 @@
+"""How a table from a new site differs from the training sites', and when that is too much.
+
+Sites are expected to differ. A table is refused only for a column that the model leans on, and
+that no training site prepared it for.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dglib.data.spelling import comparable_name
+from dglib.data.tables.measurements import size
+from dglib.errors import DglibError, some, unknown
+
+MOST_LINES = 4
+ENOUGH_ROWS = 10  # to speak of a site's shares and sizes
+LEANS_ON, RESTS_ON = 0.1, 0.25  # shares of the variance of the model's predictions
+FAR, OTHER_SCALE = 4, 5  # standard deviations from the mean; times any training site's size
+PROFILE_SHAPE = {"reliance": float, "unread": float, "medians": [float], "sizes": [float]}
+
+Column = Mapping[str, Any]  # as the run stores it
+
+
+class Cells(NamedTuple):
+    """One column of some rows."""
+
+    values: np.ndarray
+    unread: np.ndarray  # True where it is empty, or has no category or word that the model knows
+    unknown_levels: list[str]
+
+
+class Difference(NamedTuple):
+    reliance: float
+    text: str
+    is_refused: bool = False
+
+
+def profile(
+    column: Column, cells: Cells, sites: list[np.ndarray], reliance: float
+) -> dict[str, Any]:
+    """What the training sites prepared the model for. `sites` has each one's rows of `cells`."""
+    sites = [rows for rows in sites if len(rows) >= ENOUGH_ROWS] or [np.concatenate(sites)]
+    known = [cells.values[rows][~cells.unread[rows]] for rows in sites] if "range" in column else []
+    return {
+        "reliance": round(reliance, 6),
+        "unread": max(float(cells.unread[rows].mean()) for rows in sites),
+        "medians": _ends([float(np.median(values)) for values in known if len(values)]),
+        "sizes": _ends([size(values) for values in known if values.any()]),
+    }
+
+
+def _ends(values: list[float]) -> list[float]:
+    return [min(values), max(values)] if values else []
+
+
+def check(
+    columns: Mapping[str, tuple[Column, Cells]],
+    profiles: Mapping[str, Mapping[str, Any]],
+    accept: Collection[str],
+) -> list[str]:
+    """A few lines, with the columns that the model leans on first."""
+    by_spelling = {comparable_name(name): name for name in columns}
+    if strange := [name for name in accept if comparable_name(name) not in by_spelling]:
+        raise unknown("column to accept", strange[0], columns)
+    accepted = {by_spelling[comparable_name(name)] for name in accept}
+    found = [
+        (name, difference)
+        for name, (column, cells) in columns.items()
+        for difference in _differences(column, cells, profiles.get(name))
+    ]
+    found.sort(key=lambda each: (not each[1].is_refused, -each[1].reliance))
+    if refused := [(name, d) for name, d in found if d.is_refused and name not in accepted]:
+        name, difference = refused[0]
+        names = ",".join(dict.fromkeys(name for name, _ in refused))
+        raise DglibError(
+            f"Column {name!r} {difference.text}. The model leans on it, so its predictions would "
+            f"be wrong.\nCorrect the table. If it is right as it is, give --accept {names!r}."
+        )
+    lines = []
+    for name, difference in found:
+        leans = ", which the model leans on," if difference.reliance >= LEANS_ON else ""
+        lines.append(f"Column {name!r}{leans} {difference.text}.")
+    if len(lines) > MOST_LINES:
+        rest = dict.fromkeys(repr(name) for name, _ in found[MOST_LINES - 1 :])
+        lines[MOST_LINES - 1 :] = [f"Column {some(rest)} differs too, and matters less."]
+    return lines
+
+
+def _differences(
+    column: Column, cells: Cells, trained: Mapping[str, Any] | None
+) -> Iterator[Difference]:
+    """A run that stored no profile can only name the categories that are new to it."""
+    reliance, unread = trained["reliance"] if trained else 0.0, cells.unread.mean()
+    what = "has no known word" if "words" in column else "is empty"
+    if cells.unknown_levels:
+        new = some(repr(level[:30]) for level in cells.unknown_levels)
+        what = f"has {new}, which training met too seldom or never, and so no known category"
+    what += f" in {unread:.0%} of the rows"
+    if trained and unread > trained["unread"] + 0.2:
+        # A few rows may all be empty by chance, if training had gaps.
+        is_no_chance = max(trained["unread"], 0.01) ** len(cells.unread) < 0.001
+        is_lost = unread >= 0.8 and trained["unread"] < 0.5 and is_no_chance
+        what += f", and in at most {trained['unread']:.0%} at a training site"
+        yield Difference(reliance, what, bool(is_lost and reliance >= RESTS_ON))
+    elif cells.unknown_levels:
+        yield Difference(reliance, what)
+    if trained and column.get("scale") and unread < 1:
+        yield from _shift(column, cells.values[~cells.unread], trained)
+
+
+def _shift(column: Column, values: np.ndarray, trained: Mapping[str, Any]) -> Iterator[Difference]:
+    (low, high), reliance = column["range"], trained["reliance"]
+    z = (values - column["mean"]) * column["scale"]
+    is_far = (np.abs(z) > FAR) & ((values < low) | (values > high))
+    is_unprepared = is_far.mean() >= 0.25
+    has_enough = len(values) >= ENOUGH_ROWS
+    if has_enough and column["kind"] == "number" and trained["sizes"]:
+        smallest, largest = trained["sizes"]
+        is_unprepared |= size(values) < smallest / OTHER_SCALE
+        is_unprepared |= size(values) > largest * OTHER_SCALE
+
+    def span(ends: Any) -> str:
+        is_date = column["kind"] == "date"
+        return " to ".join(str(np.datetime64(int(v), "D")) if is_date else f"{v:.4g}" for v in ends)
+
+    here, before = span([values.min(), values.max()]), span([low, high])
+    ranges = f"runs from {here}, and ran from {before} in training"
+    if is_unprepared:
+        # A column of little weight can still swamp the others, if it is far enough off.
+        swamps = reliance**0.5 * np.quantile(np.abs(z), 0.75) >= 2
+        yield Difference(reliance, ranges, bool(reliance >= LEANS_ON or swamps))
+    elif has_enough and trained["medians"]:
+        least, most = trained["medians"]
+        beyond = max(least - np.median(values), np.median(values) - most) * column["scale"]
+        if beyond > 0.25 + 2.5 / len(values) ** 0.5:
+            side = "higher" if np.median(values) > most else "lower"
+            yield Difference(reliance, f"is {side} than at any training site: it {ranges}")
+        elif values.min() == values.max():
+            yield Difference(reliance, f"is constant: it {ranges}")
