@@ -94,6 +94,15 @@ def test_an_unknown_label_is_not_a_third_class(table, tmp_path):
         dglib.load(tmp_path / "t.csv")
 
 
+def test_nor_is_one_among_words_and_whole_numbers_are_not_taken_for_classes(table):
+    words = table.label.map({0: "well", 1: "ill"})
+    with pytest.raises(dglib.DglibError, match="'N/A', which means unknown"):
+        dglib.load(table.assign(label=words.mask(table.b > 1, "N/A")))
+    assert "None" in dglib.load(table.assign(label=words.mask(table.b > 1, "None"))).classes
+    with pytest.raises(dglib.DglibError, match="--task regression"):
+        dglib.load(table.assign(label=(50 + 10 * table.a).round().astype(int)))
+
+
 def test_a_judgement_is_stated_until_its_owner_settles_the_column(table):
     assert remarks(table) == ""
     weights = table.assign(weight=[f"{70 + a:.1f} kg" for a in table.a])

@@ -8,6 +8,8 @@ import numpy as np
 
 MISSING = {"", "-", "–", "—", "?", ".", "na", "n/a", "nan", "null", "none", "nat", "<na>"}
 MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "\\n"}
+DASHES = {"-", "–", "—"}
+GRADES = {"none", *DASHES}  # which can be a value as well as a gap
 _DECORATION = str.maketrans({"−": "-"} | dict.fromkeys("$€£¥₹"))
 _NUMBER = {
     mark: re.compile(

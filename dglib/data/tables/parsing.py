@@ -19,7 +19,6 @@ from dglib.data.tables.sheets import Sheet
 from dglib.errors import DglibError, some
 
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})(?:[.,]0{1,2})?")
-_DASHES = {"-", "–", "—"}
 STRPTIME_LAST_YEAR = 2068  # of two-digit years, in a run that stored no reading
 
 
@@ -280,7 +279,9 @@ class _Column:
     def _keep_words_that_are_no_gap(self) -> None:
         """ "None" is a grade. A dash is a result beside a plus, or where gaps are left empty."""
         dash_is_kept = "" in self.gaps or any("+" in text for text in self.texts)
-        if kept := sorted(self.gaps & ({"none"} | (_DASHES if dash_is_kept else set()))):
+        if kept := sorted(
+            self.gaps & (cells.GRADES if dash_is_kept else cells.GRADES - cells.DASHES)
+        ):
             self.reading["kept"] = kept
             self.judgements.append(f"{some(map(repr, kept))} is a category, and not a gap")
             self._find_texts()

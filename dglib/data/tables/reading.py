@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dglib.data.domains import Domains, check_counts
@@ -21,7 +22,7 @@ from dglib.data.tables.parsing import read_columns, read_names, read_numbers
 from dglib.data.tables.sheets import NoHeader, Sheet, read_sheet
 from dglib.errors import DglibError, some
 
-MOST_NUMBERED_CLASSES = 20  # with decimals, before they are taken for a measurement
+MOST_NUMBERED_CLASSES = 20  # before they may be taken for a measurement
 
 
 @dataclass(frozen=True)
@@ -113,22 +114,25 @@ def _classes(sheet: Sheet, column: str, task: str | None) -> list[Any]:
         distinct = set(map(str, labels))
     missing = {text for text in distinct if cells.is_missing(text)}
     readings = cells.numbers(sorted(distinct - missing)).values()
-    numbers = next((values for values in readings if not pd.isna(values).any()), None)
-    if task is None and numbers is not None:
-        if len(numbers) > MOST_NUMBERED_CLASSES and (numbers % 1).any():
-            raise DglibError(
-                f"{sheet.name}, column {column!r}, holds {len(numbers):,} different numbers.\n"
-                "To predict a number, give --task regression. For classes, --task classification."
-            )
-        if missing and len(numbers) > 1:
-            row = next(row for row, label in enumerate(labels) if str(label) in missing)
-            raise DglibError(
-                f"{sheet.place(row, column)} is {labels[row]!r}, among labels that are numbers.\n"
-                "Remove such rows. If it is a class of its own, give --task classification."
-            )
-    if missing and task is None:
-        words = some(map(repr, sorted(missing)))
-        sheet.notes.append(f"The label {words} is a class. If it means unknown, remove those rows.")
+    numbers = next((values for values in readings if not pd.isna(values).any()), np.empty(0))
+    if task is not None:
+        return labels
+    has_many = len(numbers) > MOST_NUMBERED_CLASSES
+    if has_many and ((numbers % 1).any() or len(numbers) > len(labels) / 20):
+        raise DglibError(
+            f"{sheet.name}, column {column!r}, holds {len(numbers):,} different numbers.\n"
+            "To predict a number, give --task regression. For classes, --task classification."
+        )
+    among_numbers = len(numbers) > 1
+    if unknown := {
+        text for text in missing if among_numbers or text.casefold() not in cells.GRADES
+    }:
+        row = next(row for row, label in enumerate(labels) if str(label) in unknown)
+        among = ", among labels that are numbers" if among_numbers else ", which means unknown"
+        raise DglibError(
+            f"{sheet.place(row, column)} is {labels[row]!r}{among}.\n"
+            "Remove such rows. If it is a class of its own, give --task classification."
+        )
     return labels
 
 
