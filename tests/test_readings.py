@@ -40,6 +40,7 @@ TWINS = {
     "mg/dL": (spelt("{}mg/dL").mask(SITE == 1, spelt("{} MG/DL")), LEVEL, "unit"),
     "some °C": (spelt("{} °C").mask(SITE == 1, spelt("{}")), LEVEL, "unit"),
     "years": (spelt("{:.0f} years"), spelt("{:.0f}"), "unit"),
+    "full width": (spelt("{}℃").str.replace(".", "．"), LEVEL, "unit"),
     "USD": (spelt("USD {}"), LEVEL, "unit"),
     "R$": (spelt("R$ {}"), LEVEL, "unit"),
     "Rs.": ((LEVEL * 100).map("Rs. {:,.0f}".format), (LEVEL * 100).round(), "unit"),
@@ -162,6 +163,14 @@ def test_named_codes_are_missing_in_training_and_at_a_new_site(saved, dglib_comm
     assert dglib_command("train table.csv --algorithm linear --missing pending,100 --out r")[0] == 0
     run = dglib.Run.open("r")
     np.testing.assert_array_equal(run.predict_proba(path), run.predict_proba(data.x))
+
+
+def test_a_stray_full_stop_makes_no_class_or_site():
+    words = TABLE.assign(label=TABLE.label.map({0: "well", 1: "ill"}))
+    typed = words.assign(
+        **{c: words[c].mask(ROW == 3, words[c] + ".") for c in ("label", "domain")}
+    )
+    assert dglib.load(typed).fingerprint == dglib.load(words).fingerprint
 
 
 def test_labels_that_sites_write_differently_are_one_class():

@@ -67,7 +67,7 @@ def _as_trained(labels: Sequence[Any], classes: Sequence[Any]) -> np.ndarray:
 
     def spelt(label: Any) -> str:
         is_whole = isinstance(label, float) and label.is_integer()
-        return comparable_name(str(int(label) if is_whole else label))
+        return comparable_name(str(int(label) if is_whole else label)).rstrip(".")
 
     given = {label: spelt(label) for label in set(labels)}
     meanings = synonyms({*given.values(), *map(spelt, classes)})

@@ -19,10 +19,10 @@ def _respelt(values: Sequence[Any], kind: str, notes: list[str]) -> list[Any]:
     spellings = defaultdict(list)
     for value, _ in sorted(Counter(values).items(), key=lambda item: (-item[1], str(item[0]))):
         if isinstance(value, str):
-            spellings[comparable_name(value)].append(value)
+            spellings[comparable_name(value).rstrip(".,;\0") or value].append(value)
     if merged := [" and ".join(map(repr, each)) for each in spellings.values() if len(each) > 1]:
         notes.append(
-            f"Names that differ only in case or spacing are one {kind}: {some(merged, 9)}."
+            f"Names that differ only in case, spacing or a full stop are one {kind}: {some(merged, 9)}."
         )
     usual = {value: each[0].strip() for each in spellings.values() for value in each}
     return [usual.get(value, value) for value in values]

@@ -14,8 +14,9 @@ _CELL = re.compile(
     r"(?P<bound>[<>≤≥~≈]=?)? ?(?P<sign>[(+−-])?"
     r"(?P<before>(?:[^\W\d_]{0,3}[$€£¥₹₩₽₺₪]|[^\W\d_]{2,3}\.?) ?)?"
     r"(?P<number>[+−-]? ?[.,]?\d(?:[\d.,'’ ]*\d)?[.,]?(?:[eE][+-]?\d+)?)(?P<plus>\+)? ?"
-    r"(?P<after>(?:[^\W\d_]|[%‰°/$€£¥₹₩₽₺₪])[^()]{0,15})?(?P<close>\))?"
+    r"(?P<after>(?:[^\W\d_]|[%‰°℃℉㎎㎏㎝/$€£¥₹₩₽₺₪])[^()]{0,15})?(?P<close>\))?"
 )
+_FROM_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _CODE = re.compile(r"-?([789])\1*[6-9]?(\.[789]+)?|-1")  # 9, -99, 998, 7777, 999.9
 _INTEGER_LIMITS = {2**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)}
 _DATE_CODES = {-25569, -25568, -25567, 0, 2932896}  # days of 1900 and before, 1970 and 9999
@@ -29,7 +30,7 @@ class Cell(NamedTuple):
 
 
 def split(text: str) -> Cell:
-    if not (match := _CELL.fullmatch(text)):
+    if not (match := _CELL.fullmatch(text.translate(_FROM_FULL_WIDTH))):
         return Cell(text)
     part = match.groupdict("")
     unit = comparable_name(part["before"] + part["after"]).rstrip(".")
