@@ -1,6 +1,7 @@
 """`fit`, on simulated sites whose truth is known."""
 
 import json
+import re
 import time
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import dglib
 from dglib.fitting import interval
-from dglib.fitting.choice import Comparison
+from dglib.fitting.choice import SIGNAL, Comparison
 from dglib.fitting.sites import folds
 from dglib.fitting.trials import Trials
 from dglib.tasks import METRICS
@@ -97,6 +98,20 @@ def test_the_estimate_is_not_flattered_by_the_choice():
         of_the_best.append(found.scores[found.chosen].mean())
     assert np.mean(expected) == pytest.approx(0.4, abs=0.015)
     assert np.mean(of_the_best) < 0.385
+
+
+def test_an_unsure_regression_is_not_returned_if_it_is_expected_to_lose_to_the_mean():
+    """Sites differ in level, and each model guesses a site's level at random."""
+    rng, domain, led = np.random.default_rng(0), np.repeat(range(10), 30), 0
+    for _ in range(40):
+        y = rng.normal(size=10)[domain] + rng.normal(size=len(domain)) / 4
+        data = dglib.Domains.from_arrays(y[:, None], y, domain, task="regression")
+        guesses = {name: rng.normal(size=(10, 1))[domain] / 3 for name in "abcdefg"}
+        found = Comparison(data, METRICS["rmse"], {"constant": np.zeros((len(y), 1))} | guesses)
+        is_sure = found.gain(found.chosen, "constant").is_clear(SIGNAL)
+        assert is_sure or found.expected <= found.mean("constant")
+        led += found.chosen == "constant" and found.best(list(found.scores)) != "constant"
+    assert led > 10
 
 
 def test_two_sites_say_what_cannot_be_known_and_one_is_refused(table):
@@ -208,7 +223,7 @@ def test_a_rare_event_is_found_by_the_threshold_and_its_risks_stay_risks(metric,
     assert risks.mean() == pytest.approx(new.label.mean(), abs=0.02)
     for rate in "sensitivity", "specificity":
         assert scores[rate] == pytest.approx(found[rate], abs=0.1) and scores[rate] > 0.6
-        assert f"{rate} of {found[rate]:.0%}" in opening(run)
+        assert f"{found[rate]:.0%} of {int(rate == 'sensitivity')} ({rate})" in opening(run)
     assert (run.predict(new) == (risks >= found["threshold"])).all()
     if metric is None:
         exported = json.loads(run.export(tmp_path / "model.pt2").read_text())
@@ -286,6 +301,22 @@ def test_a_column_filled_in_from_the_outcome_is_named_in_the_opening(table, copy
     assert "One column, 'later', carries the score" in opening(run)
 
 
+def test_two_copies_of_the_outcome_and_a_site_in_other_units_are_named_too(table):
+    copied = table.assign(out=table.label, again=table.label.map({0: "alive", 1: "dead"}))
+    assert "filled in from" in opening(dglib.fit(copied, **TWO_CANDIDATES))
+    mixed = clinics()
+    mixed.loc[mixed.domain == "clinic 1", "level"] /= 18
+    said = opening(dglib.fit(mixed, **TWO_CANDIDATES))
+    times = re.search(r"'level' is (\d+) times larger at clinic . than at clinic 1", said)[1]
+    assert int(times) == pytest.approx(18, abs=1)  # the sites' medians differ a little anyway
+
+
+def test_sites_that_span_a_wide_range_without_a_gap_are_not_taken_for_other_units():
+    table = sites(np.random.default_rng(0), count=6, n=60)
+    table["b"] = (5 + table.b) * 2.0 ** table.domain.str[-1].astype(int)
+    assert "times larger" not in opening(dglib.fit(table, **TWO_CANDIDATES))
+
+
 def test_columns_are_ranked_by_what_they_carry(table):
     table["label"] = table.a + 0.6 * table.b > 0
     run = dglib.fit(table, **TWO_CANDIDATES)
@@ -309,6 +340,7 @@ def test_doml_is_a_candidate_only_where_its_inner_loop_runs(count, tried, recwar
     [
         (lambda t: t.label.mask(t.domain == "site 3", -1), "Every label is -1 at site 3"),
         (lambda t: (2 * t.label - 1).mask(t.domain == "site 0", -1), "Every label is -1 at site 0"),
+        (lambda t: t.label + 2 * (t.domain == "site 1"), "No other site has any label of site 1"),
         (lambda t: t.domain < "site 2", "Every site holds a single class"),
     ],
 )

@@ -26,8 +26,10 @@ RNG = np.random.default_rng(0)
         BY_LABEL.assign(x=np.sort(RNG.choice(3000, 600, replace=False)).astype(float)),
         BY_LABEL.assign(x=BY_LABEL.groupby("domain").cumcount()),
         BY_LABEL.assign(x=[f"R{n:04}" for n in range(600)]),
+        BY_LABEL.assign(x=[7, *range(599)]).sample(frac=1, random_state=0),
+        BY_LABEL.assign(x=np.cumsum(RNG.integers(1, 200, 600))),
     ],
-    ids=["plain", "shuffled", "with gaps", "in each site", "as text"],
+    ids=["plain", "shuffled", "with gaps", "in each site", "as text", "a tie", "wide gaps"],
 )
 def test_a_row_counter_is_left_out_and_named(table):
     found = dglib.fit(table, minutes=1e-9, progress=False).result["fit"]
@@ -48,6 +50,22 @@ def test_a_row_counter_is_left_out_and_named(table):
 def test_a_feature_is_not_taken_for_an_identifier(values):
     data = dglib.load(NOISE.assign(x=values, label=NOISE.level.round() > 100))
     assert "x" in data.x.kinds and data.group is None and not data.caveats
+
+
+@pytest.mark.parametrize(
+    "name, values",
+    [("PT", np.arange(600) % 14), ("subject", np.arange(600) % 12), ("day", np.arange(600) % 200)],
+)
+def test_nor_is_a_feature_with_a_like_name_or_a_count_of_days(name, values):
+    data = dglib.load(
+        NOISE.assign(**{name: values}, label=values / 10 + NOISE.other), task="regression"
+    )
+    assert name in data.x.kinds and not data.caveats
+
+
+def test_patients_numbered_down_a_sorted_file_are_groups():
+    data = dglib.load(BY_LABEL.assign(x=np.arange(600) // 3))
+    assert "x" not in data.x.kinds and len(set(data.group)) == 200
 
 
 def visits(names, column="who", each=6, regression=False):
@@ -74,7 +92,7 @@ def test_a_patient_at_several_sites_is_a_group_and_no_input(table, task):
     assert len({*zip(data.group, table.iloc[:, -1], strict=True)}) == table.iloc[:, -1].nunique()
     run = dglib.fit(data, **QUICK)
     assert not run.result["fit"]["beats_constant"] and run.result["source_examples"] == 600
-    assert any("names patients" in line for line in run.result["fit"]["sentences"])
+    assert any("to name patients" in line for line in run.result["fit"]["sentences"])
 
 
 def test_patients_that_each_site_numbers_anew_are_not_shared():
@@ -115,7 +133,7 @@ def overlapping(columns):
 @pytest.mark.parametrize("columns, as_arrays", [(20, False), (2, False), (80, True)])
 def test_a_copy_of_a_targets_row_is_left_out_of_the_sources_and_counted(columns, as_arrays):
     table = overlapping(columns)
-    data = dglib.load(table)
+    data = dglib.load(table.assign(beds=100.5 * table.domain))  # which differs between copies
     if as_arrays:
         data = dglib.Domains.from_arrays(table.filter(like="x"), table.label, table.domain)
     trained = table.index[make_plan(data, 0, "linear", "laptop", 0, {}).fitted_rows]

@@ -32,6 +32,8 @@ def remarks(run, table, **options):
     [
         (NEW.level / 18, r"runs from 3\.\d+ to \d\.\d+, and ran from \d\d\.\d to 1\d\d"),
         (NEW.level * 2.2, "runs from"),
+        (NEW.level / 2.2, "runs from"),
+        (100.0, "is constant"),
         (NEW.level.mask(NEW.index < 100, NEW.level * 1000), "runs from"),
         (NEW.level * 0, "runs from 0 to 0"),
         (np.nan, "is empty in 100%"),
@@ -51,8 +53,10 @@ def test_a_main_column_that_no_site_prepared_for_is_refused_unless_accepted(run,
     [
         (np.exp(TABLE.level / 10), np.exp(NEW.level / 10) / 10),
         (np.where(TABLE.level > 100, "high", "low"), np.where(NEW.level > 100, "haut", "bas")),
+        (np.where(TABLE.level > 100, "male", "female"), np.where(NEW.level > 100, "man", "female")),
+        (1 * (TABLE.level > 100), 1 + (NEW.level > 100)),
     ],
-    ids=["a skewed column in other units", "other words"],
+    ids=["a skewed column in other units", "other words", "one other word", "recoded"],
 )
 def test_so_are_its_relatives_for_any_run(trained, new):
     run = dglib.train(TABLE.assign(level=trained), None, "trees")
@@ -71,7 +75,32 @@ def test_ordinary_shift_and_unimportant_columns_are_reported_and_predicted(run):
 
 def test_a_training_site_can_prepare_the_model():
     gaps = TABLE.assign(level=TABLE.level.mask(TABLE.domain == "clinic 0"))
-    assert len(dglib.train(gaps, None, "linear").predict(NEW.assign(level=np.nan))) == 300
+    (said,) = remarks(dglib.train(gaps, None, "linear"), NEW.assign(level=np.nan))
+    assert "leans on, is empty in 100%" in said
+
+
+def test_columns_that_go_together_are_judged_together():
+    def alike(table):
+        noise = np.random.default_rng(0).normal(0, 5, (len(table), 20))
+        return pd.DataFrame(table.level.to_numpy()[:, None] + noise).join(
+            table[["label", "domain"]]
+        )
+
+    run = dglib.train(alike(TABLE), None, "linear")
+    assert len(run.predict(alike(NEW).drop(columns=0).assign(**{"0": np.nan}))) == 300
+    with pytest.raises(dglib.DglibError, match="is empty"):
+        run.predict(alike(NEW).iloc[:, :20] * np.nan)
+
+
+def test_one_unusual_patient_and_later_dates_are_ordinary(run):
+    assert len(run.predict(NEW[:4].assign(level=[170, 100, 90, 110]))) == 4
+    assert len(run.predict(NEW[:1].assign(level=170))) == 1
+
+    def dated(table, start):
+        return table.assign(level=pd.Timestamp(start) + pd.to_timedelta(table.level * 7, "D"))
+
+    (said,) = remarks(dglib.train(dated(TABLE, "2020"), None, "linear"), dated(NEW, "2023"))
+    assert "is higher than at any training site" in said
 
 
 def test_many_differences_take_a_few_lines():

@@ -56,6 +56,11 @@ TWINS = {
     ),
     "-9999": (*coded(-9999), "-9999, far from"),
     "998, 999": (*coded(998, 999), "998, 999, far from"),
+    "-999.25": (*coded(-999.25), "far from"),
+    "1e20": (*coded(1e20), "far from"),
+    "-200": (*coded(-200), "far from"),
+    "four codes": (*coded(-99, -88, -77, -66), "far from"),
+    "yy-mm-dd": (SEEN.dt.strftime("%y-%m-%d"), SEEN, "first two digits"),
     "65535": (*coded(65535), "65535, far from"),
     "-1": (*coded(-1), "-1, far from"),
     "yes": (
@@ -135,6 +140,9 @@ def test_a_new_site_that_writes_it_otherwise_is_read_as_training_was(trained, ne
         (spelt("{} kg").mask(SITE == 1, spelt("{} lb")), "line 202.* is not in kg"),
         (spelt("${}").mask(SITE == 1, spelt("€{}")), r"is not in \$"),
         (spelt("{}").mask(ROW == 7, "1O0"), "may not be in"),
+        (spelt("{}").mask(ROW % 2 == 0, spelt("{} CR")), "may not be in"),
+        (spelt("{}").mask(SITE == 1, (LEVEL * 2.2).map("{:.0f} lb".format)), "may not be in"),
+        (spelt("{}").mask(ROW == 7, "6 months"), "may not be in"),
         (spelt("{}").mask(ROW == 7, "pending"), "name it in --missing"),
     ],
 )
@@ -154,6 +162,29 @@ def test_a_name_with_a_number_in_it_stays_a_category(form, saved):
 )
 def test_an_ordinary_extreme_is_no_code(values, saved):
     assert not np.isnan(dglib.load(saved(values)).x.values).any()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[0, 1, 2, 4, 8], [1, 2, 3, 4, 7], [1.99, 4.99, 9.99], [19, 29, 49, 99], [8192, 16384, 32768]],
+)
+def test_nor_is_the_largest_of_a_few_doses_or_prices(values, saved):
+    assert not np.isnan(dglib.load(saved(np.resize(values, 600))).x.values).any()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        "2WD 4WD AWD",
+        "K 1 2 3 4",
+        "1 2 2a 3 4",
+        "0 1+ 2+ trace",
+        "1 0 1 0 Yes No Unknown",
+        "SW1 SW7 SW19",
+    ],
+)
+def test_a_short_list_with_numbers_in_it_is_categories(values, saved):
+    assert dglib.load(saved(np.resize(values.split(), 600))).x.kinds["level"] == "category"
 
 
 def test_named_codes_are_missing_in_training_and_at_a_new_site(saved, dglib_command):

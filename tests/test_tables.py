@@ -134,7 +134,7 @@ def test_what_python_reads_as_a_number_has_that_value(text):
         ("", "is empty"),
         ("label,domain\na,b\n", "neither a column of features"),
         ("x,label,domain\n" + "".join(f"1,a,{i}\n" for i in range(1001)), "1,001 domains.*limit"),
-        ("x,label,domain\n" + "".join(f"1,{i},a\n" for i in range(2001)), "2,001 classes.*limit"),
+        ("x,label,domain\n" + "".join(f"1,c{i},a\n" for i in range(2001)), "2,001 classes.*limit"),
     ],
     ids=lambda value: value[:20],
 )

@@ -110,7 +110,7 @@ def test_a_judgement_is_stated_until_its_owner_settles_the_column(table):
     assert remarks(weights, categorical="weight") == ""
     assert "'code' is left out" in remarks(table.assign(code=[f"k{n}" for n in range(120)]))
     visits = table.assign(who=[f"p{n // 4}" for n in range(120)])
-    assert "'who' names patients" in remarks(visits)
+    assert "'who' is taken to name patients" in remarks(visits)
     assert remarks(visits, group="who") == ""
 
 

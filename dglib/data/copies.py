@@ -4,20 +4,23 @@ from collections.abc import Hashable, Mapping
 
 import numpy as np
 
+from dglib.data.examples import Examples
+
 MOST_COMPARED = 50  # columns. Rows that agree in more are no coincidence.
 
 
-def find_copies(
-    fingerprints: Mapping[int, Hashable],
-    y: np.ndarray,
-    domain: np.ndarray,
-    vectors: np.ndarray | None,
-) -> np.ndarray:
+def find_copies(examples: Examples, y: np.ndarray, domain: np.ndarray) -> np.ndarray:
     """For each example, a number that its copies share, or -1 if no other domain has one.
 
-    A copy has the same inputs and label. Rows of `vectors` that are equal by chance are no copies.
+    A copy has the same inputs and label. Rows that are equal by chance are no copies.
     """
-    found = np.full(len(y), -1)
+    found, vectors = np.full(len(y), -1), examples.vectors()
+    fingerprints: Mapping[int, Hashable]
+    if vectors is None:
+        fingerprints = examples.contents(np.inf).fingerprints
+    else:
+        vectors = _without_site_columns(vectors, domain)
+        fingerprints = {row: hash(each.tobytes()) for row, each in enumerate(vectors) if len(each)}
     rows, numbers = np.fromiter(fingerprints, int), dict[Hashable, int]()
     keys = zip(fingerprints.values(), y[rows].tolist(), strict=True)
     same = np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)
@@ -37,6 +40,12 @@ def find_copies(
             is_shared &= _expected_by_chance(vectors)[rows] < bar
     found[rows[is_shared]] = same[is_shared]
     return found
+
+
+def _without_site_columns(vectors: np.ndarray, domain: np.ndarray) -> np.ndarray:
+    """A column with one value at each site, such as the day of its export, hides no copy."""
+    first = vectors[np.unique(domain, return_index=True)[1]][domain]
+    return vectors[:, ((vectors != first) & ~(np.isnan(vectors) & np.isnan(first))).any(axis=0)]
 
 
 def _pairs(sizes: np.ndarray) -> float:

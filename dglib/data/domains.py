@@ -162,8 +162,7 @@ class Domains:
         """For each example, a number that its copies share, or -1 if no other domain has one."""
         if len(self.domains) == 1:
             return np.full(len(self), -1)
-        fingerprints = self.examples.contents(np.inf).fingerprints
-        return find_copies(fingerprints, self.y, self.domain, self.examples.vectors())
+        return find_copies(self.examples, self.y, self.domain)
 
     @cached_property
     def fingerprint(self) -> str:

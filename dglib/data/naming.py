@@ -21,9 +21,8 @@ def _respelt(values: Sequence[Any], kind: str, notes: list[str]) -> list[Any]:
         if isinstance(value, str):
             spellings[comparable_name(value).rstrip(".,;\0") or value].append(value)
     if merged := [" and ".join(map(repr, each)) for each in spellings.values() if len(each) > 1]:
-        notes.append(
-            f"Names that differ only in case, spacing or a full stop are one {kind}: {some(merged, 9)}."
-        )
+        how = "only in case, spacing or a full stop"
+        notes.append(f"Names that differ {how} are one {kind}: {some(merged, 9)}.")
     usual = {value: each[0].strip() for each in spellings.values() for value in each}
     return [usual.get(value, value) for value in values]
 

@@ -136,20 +136,32 @@ class Comparison:
 
     @cached_property
     def chosen(self) -> str:
-        """Of the models that lead the constant, the simplest not clearly worse than the best."""
-        leaders = self._leaders(self.sites)
-        return self._simplest(leaders, self.sites) if leaders else CONSTANT
+        """Of the models that lead the constant, the simplest not clearly worse than the best.
+
+        A ranking by noise is as good as the constant's, but a number predicted from noise is
+        worse than the mean. So a regression's unsure lead must also outlast the correction.
+        """
+        if not (leaders := self._leaders(self.sites)):
+            return CONSTANT
+        name = self._simplest(leaders, self.sites)
+        lead = self.gain(name, CONSTANT)
+        if self.data.classes or lead.is_clear(SIGNAL) or lead.mean > self._luck(name):
+            return name
+        return CONSTANT
 
     @cached_property
     def correction(self) -> float:
-        """How much of the choice's score is put down to its having been chosen by that score.
+        return 0.0 if self.chosen == CONSTANT else self._luck(self.chosen)
+
+    def _luck(self, chosen: str) -> float:
+        """How much of a model's score is put down to its having been chosen by that score.
 
         Each fold's sites count with the model that the other folds would choose. Those are fewer,
         and choose worse, so the correction is at most what luck could have added.
         """
-        if self.chosen == CONSTANT or len(self.sites) < 2:
+        if len(self.sites) < 2:
             return 0.0
-        own, sign = self.scores[self.chosen], self.metric.scale.sign
+        own, sign = self.scores[chosen], self.metric.scale.sign
         others_choice, fold = own.copy(), self.sites % MOST_FOLDS
         for number in np.unique(fold):
             hidden, others = self.sites[fold == number], self.sites[fold != number]

@@ -1,11 +1,15 @@
 """Which sites `fit` scores, which it hides together, and what they cannot show."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from dglib.data.domains import Domains
 from dglib.data.splits import rows_by_number
+from dglib.data.tables.columns import Columns
+from dglib.data.tables.measurements import size
+from dglib.data.tables.new_site import OTHER_SCALE
 from dglib.errors import some
 from dglib.seeding import stream
 from dglib.training.plan import MOST_SOURCES
@@ -76,7 +80,13 @@ def caveats(data: Domains) -> list[str]:
             "Every site holds a single class. So no score here can show whether the model knows "
             "the label, or only what tells the sites apart."
         ]
-    shares = np.bincount(data.y) / len(data)
+    shares, at_sites = np.bincount(data.y) / len(data), np.bincount(np.concatenate(found))
+    pairs = zip(data.domains, found, strict=True)
+    if apart := [site for site, own in pairs if len(own) > 1 and at_sites[own].max() == 1]:
+        return [
+            f"No other site has any label of {some(apart)}, so they are trained on as further "
+            "classes. If they are the same classes written otherwise, rename them and fit again."
+        ]
     lone = {
         data.domains[site]: data.classes[classes[0]]
         for site, classes in enumerate(found)
@@ -89,3 +99,26 @@ def caveats(data: Domains) -> list[str]:
         "is trained on those rows as they are, and they cannot show how well it tells the classes "
         "apart. If that label means unknown, remove them and fit again."
     ]
+
+
+def on_other_scales(table: Columns, domain: np.ndarray, names: list[str]) -> list[str]:
+    """A sentence for the first columns that one site may give in other units."""
+    sites = [
+        (name, rows)
+        for name, rows in zip(names, rows_by_number(domain), strict=True)
+        if len(rows) >= FEWEST_ROWS
+    ]
+    found = []
+    for (column, kind), values in zip(table.kinds.items(), table.values.T, strict=True):
+        sizes = {name: size(values[rows]) for name, rows in sites if kind == "number"}
+        rising = sorted((each, name) for name, each in sizes.items() if each > 0)
+        # Other units leave a gap among the sites, where a wide spread of patients does not.
+        gaps = [(high / low, large, small) for (low, small), (high, large) in pairwise(rising)]
+        if gaps and max(gaps)[0] > OTHER_SCALE:
+            times, large, small = max(gaps)
+            found.append(f"{column!r} is {times:,.0f} times larger at {large} than at {small}")
+    return (
+        [f"Column {some(found, 2)}. If the units differ, convert them and fit again."]
+        if found
+        else []
+    )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dglib.data.inspection import shortened
+from dglib.data.tables.columns import Columns
 from dglib.errors import some
 from dglib.fitting import labels, sites
 from dglib.fitting.candidates import CONSTANT, LINEAR, Candidate
@@ -61,7 +62,7 @@ class Summary:
             **(self._threshold_by_name()),
             "sentences": sentences,
             "grid": self._candidates_grid(),
-            "notes": self._method_notes() + shortened(self.notes),
+            "notes": shortened(self.notes) + self._method_notes(),
         }
 
     @property
@@ -172,9 +173,9 @@ class Summary:
             )
             return [
                 f"An example is labelled {classes[1]!r} if its probability of that is at least "
-                f"{threshold.value:.3g}, a threshold {source}. At the hidden sites that had a "
-                f"sensitivity of {threshold.sensitivity:.0%} and a specificity of "
-                f"{threshold.specificity:.0%}."
+                f"{threshold.value:.3g}, a threshold {source}. At the hidden sites that found "
+                f"{threshold.sensitivity:.0%} of {classes[1]!r} (sensitivity) and "
+                f"{threshold.specificity:.0%} of {classes[0]!r} (specificity)."
             ]
         if not classes or self.found.chosen == CONSTANT:
             return []
@@ -200,6 +201,13 @@ class Summary:
                     f"One column, {first}, carries the score. Check that it is known before the "
                     "outcome is, and is not filled in from it."
                 )
+        is_near_perfect = found.metric.bounds == (0, 1) and found.mean(found.chosen) > 0.99
+        if is_near_perfect and self._importance and "One column" not in "".join(sentences):
+            sentences.append(
+                "So high a score can mean that a column is filled in from the outcome."
+            )
+        if isinstance(table := found.data.x, Columns):
+            sentences += sites.on_other_scales(table, found.data.domain, found.data.domains)
         if found.chosen != CONSTANT and (dropped := self.run.result.get("dropped")):
             sentences.append(
                 f"The model ignores column {some(dropped, 9)}, whose link to the label points one "

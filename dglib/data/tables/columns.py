@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dglib.data.cache import digest
-from dglib.data.examples import Contents, Examples
+from dglib.data.examples import Examples
 from dglib.data.spelling import comparable_name
 from dglib.data.splits import rows_by_number
 from dglib.errors import some
@@ -70,9 +70,6 @@ class Columns(Examples):
         for (column, state), where in sorted(places.items()):
             alike[f"is {state} in {some(where)}"].append(repr(columns[column]))
         return [f"Column {some(each, 9)} {how}." for how, each in alike.items()]
-
-    def contents(self, most_opened: float) -> Contents:
-        return Contents(dict(enumerate(map(digest, self.values))), [])
 
     def vectors(self) -> np.ndarray:
         return self.values

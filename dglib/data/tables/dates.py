@@ -52,16 +52,28 @@ def last_year(texts: Sequence[str]) -> int | None:
     return int(years[widest] + gaps[widest] // 2 + (100 if years[widest] < 1970 else 0))
 
 
+def have_short_year_first(texts: Sequence[str]) -> bool:
+    """Whether dates such as 21-03-15 end in what runs like a day, and begin with what does not."""
+    parts = [parts for parts, _ in map(_parts, texts)]
+    if not all(_has_short_year(each) and "".join(each).isdecimal() for each in parts):
+        return False
+    first, last = ({int(each[place]) for each in parts} for place in (0, 2))
+    return min(last) > 0 and max(last) <= 31 and min(first) > 12 and len(last) > 2 * len(first)
+
+
 def _in_century(short_year: int, last: int) -> int:
     return last - (last - short_year) % 100
 
 
-def readings(texts: Sequence[str], last: int | None = None) -> dict[str, np.ndarray]:
+def readings(
+    texts: Sequence[str], last: int | None = None, year_first: bool = False
+) -> dict[str, np.ndarray]:
     """Some texts in days, for each order of day and month. NaN where that order does not fit."""
     written, times = [], []
     for parts, time in map(_parts, texts):
         if _has_short_year(parts):
-            parts[2] = str(_in_century(int(parts[2]), last or USUAL_LAST_YEAR))
+            year = 0 if year_first and parts[0].isdecimal() else 2
+            parts[year] = str(_in_century(int(parts[year]), last or USUAL_LAST_YEAR))
         written.append("-".join(parts))
         times.append(f"1970-01-01 {time}")
 

@@ -14,7 +14,7 @@ FEWEST_ROWS = FEWEST_GROUPS = 20
 LEAST_SEEN = 0.2  # of a category's cells, that the other sites would have given an input
 CHANCE_TIES = 7  # expected ones. With that many, all values differ by chance once in 1,000.
 _PERSON = re.compile(
-    r"(id|(patient|subject|person|participant|pat|pt|mrn)[\W_]*(id|no|nr|num|number|code)?)\W*",
+    r"(p?id|mrn|(patient|subject|person|participant)[\W_]*(id|key|no|nr|num|number|code)?)\W*",
     re.IGNORECASE,
 )
 
@@ -36,17 +36,21 @@ def find(
         if name in declared or known.sum() < FEWEST_ROWS or not (is_whole or kind == "category"):
             continue
         levels = np.unique(values[known], return_inverse=True)[1]
-        is_person = bool(_PERSON.fullmatch(name)) and levels.max() >= FEWEST_GROUPS // 2
-        repeats = levels.max() + 1 < len(levels)
-        is_unseen = not is_whole and _share_seen(levels, domain[known]) < LEAST_SEEN
-        if is_whole and _counts_rows(values[known], domain[known]):
+        count, labels, sites = levels.max() + 1, y[known], domain[known]
+        is_person = bool(_PERSON.fullmatch(name)) and count >= min(FEWEST_GROUPS, len(levels) / 10)
+        is_unseen = not is_whole and _share_seen(levels, sites) < LEAST_SEEN
+        follows_order = is_whole and _numbers_a_sorted_file(values[known], labels)
+        if is_whole and _counts_rows(values[known], labels, sites):
             counters.append(name)
-        elif repeats and (
+        elif count < 0.9 * len(levels) and (
             is_person
-            or _fixes_the_label(values[known], levels, y[known], is_whole)
-            or (is_unseen and _has_many_at_each_site(levels, domain[known]))
+            or follows_order
+            or _fixes_the_label(values[known], levels, labels, is_whole)
+            or (is_unseen and _has_many_at_each_site(levels, sites))
         ):
             groups[name] = _as_groups(values, y, domain)
+        elif follows_order:
+            counters.append(name)
         elif is_unseen or is_person:
             unseen.append(name)
     group = min(groups, key=lambda name: groups[name].max()) if groups and not grouped else None
@@ -57,7 +61,7 @@ def find(
         notes.append(f"Column {some(map(repr, counters))} counts the rows, so it is left out.")
     if group:
         notes.append(
-            f"Column {group!r} names patients or the like. It is no input, and each one's rows "
+            f"Column {group!r} is taken to name patients. It is no input, and each one's rows "
             "stay on one side of every split. If it is a feature, name it in --categorical."
         )
     if unseen:
@@ -70,18 +74,39 @@ def find(
     return Identifiers({*counters, *unseen, *groups}, groups[group] if group else None, notes)
 
 
-def _counts_rows(values: np.ndarray, domain: np.ndarray) -> bool:
-    """Whole numbers that never tie though they lie close together, or that restart at each site."""
-    steps = np.diff(np.sort(values))
-    if steps.min() > 0:  # the median step ignores any jump between two sites' numbers
-        spacing = np.median(steps) / np.gcd.reduce(steps.astype(np.int64))
-        return bool(len(values) / (2 * spacing) >= CHANCE_TIES)
+def _counts_rows(values: np.ndarray, y: np.ndarray, domain: np.ndarray) -> bool:
+    """Whole numbers that hardly tie though they lie close together.
+
+    Those that start anew at each site may count days, so they count only if they sort the labels.
+    """
+    steps = np.diff(np.unique(values)).astype(np.int64)
+    if len(steps):  # the median step ignores any jump between two sites' numbers
+        by_chance = len(values) * np.gcd.reduce(steps) / (2 * np.median(steps))
+        if by_chance >= CHANCE_TIES + 10 * (len(values) - len(steps) - 1):
+            return True
     by_site = np.lexsort((values, domain))
-    starts = np.diff(domain[by_site], prepend=-1) > 0
-    rises = np.diff(values[by_site], prepend=0)[~starts]
-    from_the_start = values[by_site][starts].max() <= len(values) / starts.sum() / 4 + 1
-    dense = len(rises) >= FEWEST_ROWS and np.median(rises) == 1
-    return bool(from_the_start and dense and rises.min() > 0)
+    goes_on = np.diff(domain[by_site]) == 0
+    rises, changes = (np.diff(each[by_site])[goes_on] for each in (values, y))
+    is_dense = len(rises) >= FEWEST_ROWS and rises.min() > 0 and np.median(rises) == 1
+    return bool(is_dense and _are_sorted(changes, y))
+
+
+def _are_sorted(changes: np.ndarray, y: np.ndarray) -> bool:
+    """Whether labels with those changes from row to row were put in order."""
+    if y.dtype.kind == "f":
+        return bool(min(np.mean(changes > 0), np.mean(changes < 0)) < 0.05)
+    return bool(np.mean(changes != 0) < _by_chance(y) / 5)
+
+
+def _numbers_a_sorted_file(values: np.ndarray, y: np.ndarray) -> bool:
+    """Whether they rise at an even pace down a file that is sorted by label.
+
+    A measurement that the file is sorted by rises unevenly, since its extremes are rare.
+    """
+    if np.mean(np.diff(values) < 0) > 0.02 or len(np.unique(values)) < len(values) / 8:
+        return False
+    is_even = np.corrcoef(values, np.arange(len(values)))[0, 1] > 0.995
+    return bool(is_even and _are_sorted(np.diff(y), y))
 
 
 def _share_seen(levels: np.ndarray, domain: np.ndarray) -> float:

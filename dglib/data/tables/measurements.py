@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import product, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,25 @@ _CELL = re.compile(
     r"(?P<after>(?:[^\W\d_]|[%‰°℃℉㎎㎏㎝/$€£¥₹₩₽₺₪])[^()]{0,15})?(?P<close>\))?"
 )
 _FROM_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
-_CODE = re.compile(r"-?([789])\1*[6-9]?(\.[789]+)?|-1")  # 9, -99, 998, 7777, 999.9
+_CURRENCIES = {"usd", "eur", "gbp", "chf", "jpy", "cny", "rmb", "inr", "cad", "aud", "nzd", "brl"}
+_CURRENCIES |= {
+    "mxn",
+    "sek",
+    "nok",
+    "dkk",
+    "pln",
+    "czk",
+    "huf",
+    "zar",
+    "rub",
+    "krw",
+    "rs",
+    "kr",
+    "rp",
+}
+_CHANGES_THE_NUMBER = {"k", "mn", "bn", "cr", "dr", "n", "s", "e", "w"}  # 1.2k, 45 CR, 12.3S
+_CODE = re.compile(r"-1|-[789]|-?9|-?(9[7-9]|77|88|([789])\2+[6-9])(\.[789]+)?")  # 99, 998, 999.9
+MOST_CODES = 5  # at one end of a column
 _INTEGER_LIMITS = {2**bits - less for bits in (15, 16, 31, 32) for less in (0, 1)}
 _DATE_CODES = {-25569, -25568, -25567, 0, 2932896}  # days of 1900 and before, 1970 and 9999
 
@@ -46,14 +65,26 @@ def are_measurements(cells: Sequence[Cell], values: np.ndarray, counts: np.ndarr
     if counts[is_number].sum() <= counts.sum() / 2 or not exact.any():
         return False
     numbers = [cell for cell, fits in zip(cells, is_number, strict=True) if fits]
-    units, distinct = {cell.unit for cell in numbers} - {""}, np.unique(values[is_number])
-    if len(units) > 3 or (len(units) > 1 and len(distinct) < MANY_VALUES):
+    units = {cell.unit for cell in numbers if cell.unit != "%"}
+    is_a_short_list = len(cells) < min(MANY_VALUES, counts.sum() / 3)  # as "1, 2, 2a, unknown" is
+    if len(units - {""}) > 3 or (is_a_short_list and (len(units) > 1 or not is_number.all())):
         return False
-    named = [cell for cell in numbers if cell.unit_is_first and not _has_currency_sign(cell.unit)]
-    if not named or (distinct % 1).any():
+    prefixes = {cell.unit for cell in numbers if cell.unit_is_first}
+    has_decimals = (values != values.round())[is_number].any()
+    return has_decimals or all(each in _CURRENCIES or _has_currency_sign(each) for each in prefixes)
+
+
+def fit_together(bare: np.ndarray, marked: np.ndarray, unit: str) -> bool:
+    """Whether numbers without the unit are plausibly in it too."""
+    if unit in _CHANGES_THE_NUMBER:
+        return False
+    few, many = sorted([bare, marked], key=len)
+    if len(many) < MANY_VALUES:
         return True
-    serial = np.ptp(distinct) < 1.2 * len(distinct) or any(c.number[0] in "0-" for c in named)
-    return len(units) == 1 and len(distinct) >= MANY_VALUES and not serial
+    (low, high), middle = np.quantile(many, [0.01, 0.99]), np.median(few)
+    reach = max(np.ptp(np.quantile(each, [0.25, 0.75])) for each in (few, many))
+    is_near = len(few) < MANY_VALUES or abs(middle - np.median(many)) <= 2 * reach
+    return bool(low - reach / 2 <= middle <= high + reach / 2 and is_near)
 
 
 def _has_currency_sign(unit: str) -> bool:
@@ -81,26 +112,29 @@ def missing_codes(values: np.ndarray, is_date: bool = False) -> list[float]:
         value = distinct[place]
         if is_date:
             return value in _DATE_CODES
-        is_a_types_limit = abs(value) in _INTEGER_LIMITS
-        is_a_large_negative = value <= -1000 and counts[place] > 2
-        return bool(_CODE.fullmatch(f"{value:.12g}")) or is_a_types_limit or is_a_large_negative
+        is_a_types_limit = abs(value) in _INTEGER_LIMITS or abs(value) >= 1e15
+        is_a_repeated_negative = value < 0 and counts[place] > 2
+        return bool(_CODE.fullmatch(f"{value:.12g}")) or is_a_types_limit or is_a_repeated_negative
 
-    # Up to three codes at each end, as in 997, 998 and 999. The widest reading comes first.
-    for low in 3, 2, 1, 0:
-        for high in 3, 2, 1, 0:
-            places = [*range(low), *range(len(distinct) - high, len(distinct))]
-            rest = distinct[low : len(distinct) - high]
-            possible = places and len(rest) > 1 and all(map(is_like_a_code, places))
-            if possible and all(_is_far(distinct[p], counts[p], rest) for p in places):
-                return distinct[places].tolist()
+    # There may be several codes at each end, as in 997, 998 and 999. The most come first.
+    lowest = len(list(takewhile(is_like_a_code, range(len(distinct))[:MOST_CODES])))
+    highest = len(list(takewhile(is_like_a_code, range(len(distinct))[::-1][:MOST_CODES])))
+    for low, high in product(range(lowest, -1, -1), range(highest, -1, -1)):
+        places = [*range(low), *range(len(distinct) - high, len(distinct))]
+        rest = distinct[low : len(distinct) - high]
+        if places and len(rest) > 1 and all(_is_far(distinct[p], counts[p], rest) for p in places):
+            return distinct[places].tolist()
     return []
 
 
 def _is_far(value: float, count: int, rest: np.ndarray) -> bool:
     gap, width = max(rest[0] - value, value - rest[-1]), rest[-1] - rest[0]
-    spacing = np.median(np.diff(rest))
-    if gap < 3 * spacing:
+    steps = np.diff(rest)
+    if gap < 3 * np.median(steps):
         return False
-    if value < 0 <= rest[0] and count > 1:  # as -1 is among ages
-        return True
-    return bool(gap > (width / 2 if count > 1 else 2 * width))
+    is_only_negative = value < 0 <= rest[0] and count > 1
+    if len(rest) < MANY_VALUES and (steps != 1).any():  # doses and sizes often double
+        return bool(gap > 5 * width)
+    if not _CODE.fullmatch(f"{value:.12g}"):
+        return bool(gap > (width if is_only_negative else 3 * width))
+    return bool(is_only_negative or gap > (width / 2 if count > 1 else 2 * width))

@@ -10,14 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dglib.data.spelling import comparable_name
-from dglib.data.tables.measurements import size
+from dglib.data.tables.measurements import MANY_VALUES, size
 from dglib.errors import DglibError, some, unknown
 
 MOST_LINES = 4
 ENOUGH_ROWS = 10  # to speak of a site's shares and sizes
-LEANS_ON, RESTS_ON = 0.1, 0.25  # shares of the variance of the model's predictions
+LEANS_ON, RESTS_ON = 0.1, 0.25  # shares of what the columns do to the model's predictions
 FAR, OTHER_SCALE = 4, 5  # standard deviations from the mean; times any training site's size
-PROFILE_SHAPE = {"reliance": float, "unread": float, "medians": [float], "sizes": [float]}
+PROFILE_SHAPE: dict[str, Any] = {
+    "reliance": float,
+    "unread": float,
+    "medians": [float],
+    "sizes": [float],
+}
+PROFILE_SHAPE |= {"is_coded": bool}
 
 Column = Mapping[str, Any]  # as the run stores it
 
@@ -34,16 +40,19 @@ class Difference(NamedTuple):
     reliance: float
     text: str
     is_refused: bool = False
+    is_lost: bool = False  # the model is left with nothing of this column
 
 
 def profile(
     column: Column, cells: Cells, sites: list[np.ndarray], reliance: float
 ) -> dict[str, Any]:
     """What the training sites prepared the model for. `sites` has each one's rows of `cells`."""
-    sites = [rows for rows in sites if len(rows) >= ENOUGH_ROWS] or [np.concatenate(sites)]
+    enough = np.clip(len(cells.values) / 20, ENOUGH_ROWS, 5 * ENOUGH_ROWS)  # to teach the model
+    sites = [rows for rows in sites if len(rows) >= enough] or [np.concatenate(sites)]
     known = [cells.values[rows][~cells.unread[rows]] for rows in sites] if "range" in column else []
     return {
         "reliance": round(reliance, 6),
+        "is_coded": len(np.unique(cells.values[~cells.unread])) < MANY_VALUES,
         "unread": max(float(cells.unread[rows].mean()) for rows in sites),
         "medians": _ends([float(np.median(values)) for values in known if len(values)]),
         "sizes": _ends([size(values) for values in known if values.any()]),
@@ -69,6 +78,8 @@ def check(
         for name, (column, cells) in columns.items()
         for difference in _differences(column, cells, profiles.get(name))
     ]
+    if sum(d.reliance for name, d in found if d.is_lost and name not in accepted) >= RESTS_ON:
+        found = [(name, d._replace(is_refused=d.is_refused or d.is_lost)) for name, d in found]
     found.sort(key=lambda each: (not each[1].is_refused, -each[1].reliance))
     if refused := [(name, d) for name, d in found if d.is_refused and name not in accepted]:
         name, difference = refused[0]
@@ -99,42 +110,59 @@ def _differences(
     what += f" in {unread:.0%} of the rows"
     if trained and unread > trained["unread"] + 0.2:
         # A few rows may all be empty by chance, if training had gaps.
-        is_no_chance = max(trained["unread"], 0.01) ** len(cells.unread) < 0.001
-        is_lost = unread >= 0.8 and trained["unread"] < 0.5 and is_no_chance
+        is_no_chance = max(trained["unread"], 0.01) ** cells.unread.sum() < 0.001
+        is_most = unread >= (0.4 if cells.unknown_levels else 0.8)
         what += f", and in at most {trained['unread']:.0%} at a training site"
-        yield Difference(reliance, what, bool(is_lost and reliance >= RESTS_ON))
-    elif cells.unknown_levels:
+        is_lost = bool(is_most and is_no_chance and trained["unread"] < unread / 2)
+        yield Difference(reliance, what, is_lost=is_lost)
+    elif cells.unknown_levels or (unread >= 0.5 and reliance >= LEANS_ON):
         yield Difference(reliance, what)
     if trained and column.get("scale") and unread < 1:
         yield from _shift(column, cells.values[~cells.unread], trained)
 
 
 def _shift(column: Column, values: np.ndarray, trained: Mapping[str, Any]) -> Iterator[Difference]:
-    (low, high), reliance = column["range"], trained["reliance"]
-    z = (values - column["mean"]) * column["scale"]
-    is_far = (np.abs(z) > FAR) & ((values < low) | (values > high))
-    is_unprepared = is_far.mean() >= 0.25
-    has_enough = len(values) >= ENOUGH_ROWS
-    if has_enough and column["kind"] == "number" and trained["sizes"]:
-        smallest, largest = trained["sizes"]
-        is_unprepared |= size(values) < smallest / OTHER_SCALE
-        is_unprepared |= size(values) > largest * OTHER_SCALE
+    reliance, z = trained["reliance"], np.abs(values - column["mean"]) * column["scale"]
 
     def span(ends: Any) -> str:
         is_date = column["kind"] == "date"
         return " to ".join(str(np.datetime64(int(v), "D")) if is_date else f"{v:.4g}" for v in ends)
 
-    here, before = span([values.min(), values.max()]), span([low, high])
+    here, before = span([values.min(), values.max()]), span(column["range"])
     ranges = f"runs from {here}, and ran from {before} in training"
-    if is_unprepared:
+    if _is_unprepared(column, values, z, trained):
         # A column of little weight can still swamp the others, if it is far enough off.
-        swamps = reliance**0.5 * np.quantile(np.abs(z), 0.75) >= 2
+        swamps = reliance**0.5 * np.quantile(z, 0.75) >= 2
         yield Difference(reliance, ranges, bool(reliance >= LEANS_ON or swamps))
-    elif has_enough and trained["medians"]:
+    elif len(values) >= ENOUGH_ROWS and values.min() == values.max():
+        yield Difference(reliance, f"is constant: it {ranges}", is_lost=not trained["is_coded"])
+    elif trained["medians"] and len(values) >= 3:
         least, most = trained["medians"]
         beyond = max(least - np.median(values), np.median(values) - most) * column["scale"]
-        if beyond > 0.25 + 2.5 / len(values) ** 0.5:
+        if beyond > 0.25 + 3 / len(values) ** 0.5 and not trained["is_coded"]:
             side = "higher" if np.median(values) > most else "lower"
             yield Difference(reliance, f"is {side} than at any training site: it {ranges}")
-        elif values.min() == values.max():
-            yield Difference(reliance, f"is constant: it {ranges}")
+
+
+def _is_unprepared(
+    column: Column, values: np.ndarray, z: np.ndarray, trained: Mapping[str, Any]
+) -> bool:
+    """`z` is each value's distance from training's mean, in its standard deviations."""
+    (low, high), count = column["range"], len(values)
+    is_outside = (values < low) | (values > high)
+    if column["kind"] == "date":  # a new site's are always later
+        return bool(np.median(z) > 5 * FAR)
+    far = np.sum(is_outside & ((z > FAR) | trained["is_coded"]))
+    if far >= max(3, count / 4) or (is_outside & (z > 1.5 * FAR)).all():  # one patient can be far
+        return True
+    if not trained["sizes"] or count < 3:
+        return False
+    smallest, largest = trained["sizes"]
+    factor = size(values) / np.clip(size(values), smallest, largest)
+    times = max(factor, 1 / factor)
+    if count < ENOUGH_ROWS:
+        return bool(times > FAR * OTHER_SCALE)
+    # Other units scale the spread as they scale the size, where other patients do not.
+    spread = values.std() * column["scale"] / factor
+    is_rescaled = times > 2 and 0.7 < spread < 1.4 and np.median(z) > 2
+    return bool(times > OTHER_SCALE or is_rescaled)

@@ -136,8 +136,8 @@ class _Column:
     def _truth_values(self) -> list[str]:
         """ "yes" or "no" for each text, if every one means either."""
         levels = [_level(text) for text in self.texts[:50]]
-        meanings = truth_values(levels)
-        return [meanings[level] for level in levels] if meanings.keys() == set(levels) else []
+        meanings = truth_values([*levels, *"yntf"] if self.trained else levels)
+        return [meanings[level] for level in levels] if meanings.keys() >= set(levels) else []
 
     def decimal_marks(self) -> list[str]:
         """The decimal marks under which every cell is a number."""
@@ -205,14 +205,14 @@ class _Column:
             return self._as_fractions(values, has_unit, bare)
         if unit:
             self.judgements.append("the unit is dropped from the numbers")
-        if unit and has_unit.any() and bare.any() and not self.trained:
-            typical, with_unit = np.median(values[bare]), values[has_unit]
-            reach = np.nanmax(with_unit) - np.nanmin(with_unit)
-            if unit == "k" or abs(typical - np.nanmedian(with_unit)) > max(
-                reach, 5 * measurements.size(with_unit)
-            ):
-                lacks = [not cell.unit for cell in self.cells]
-                raise self._refusal(lacks, f"may not be in {unit}, as the others are. Convert it")
+        is_mixed = has_unit.any() and bare.any() and not self.trained
+        if (
+            unit
+            and is_mixed
+            and not measurements.fit_together(values[bare], values[has_unit], unit)
+        ):
+            lacks = [not cell.unit for cell in self.cells]
+            raise self._refusal(lacks, f"may not be in {unit}, as others are. Write all alike")
         return values
 
     def _as_fractions(
@@ -239,7 +239,8 @@ class _Column:
         if self.is_literal:
             return values
         compared = np.append(values, self._trained_values())  # a new site may have its own code
-        if found := measurements.missing_codes(compared, self.kind == "date"):
+        found = measurements.missing_codes(compared, self.kind == "date")
+        if found := [code for code in found if not (self.trained and 0 < code < 99)]:
             self.reading["codes"] = sorted({*self.reading.get("codes", []), *found})
             written = "a date" if self.kind == "date" else some(f"{code:g}" for code in found)
             self.judgements.append(f"{written}, far from all other values, is read as missing")
@@ -256,11 +257,15 @@ class _Column:
     def _dates(self) -> np.ndarray:
         if self.is_typed:
             return self._without_codes(dates.days(self.series))
+        if not self.trained and dates.have_short_year_first(self.texts):
+            self.reading["year_first"] = True
+            self.judgements.append("the first two digits are read as the year")
+        year_first = self.reading.get("year_first", False)
         last = STRPTIME_LAST_YEAR if self.is_literal else self.reading.get("last_year")
-        if last is None and (last := dates.last_year(self.texts)):
+        if last is None and not year_first and (last := dates.last_year(self.texts)):
             self.reading["last_year"] = last
             self.judgements.append(f"a two-digit year is read as one from {last - 99} to {last}")
-        readings = dates.readings(self.texts, last)
+        readings = dates.readings(self.texts, last, year_first)
         known = (self.trained or {}).get("spelling", "").replace("%y", "%Y")
         if known in readings and not np.isnan(readings[known]).any():
             readings = {known: readings[known]}

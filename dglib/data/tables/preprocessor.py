@@ -19,7 +19,7 @@ from dglib.errors import DglibError, some
 from dglib.stored import ByKind, Optional
 
 MOST_CATEGORIES = 100  # of one column that get an input: the commonest in the sources
-_READING = {"unit": str, "bare_percent": bool, "last_year": int}
+_READING = {"unit": str, "bare_percent": bool, "last_year": int, "year_first": bool}
 _LISTED = {"missing": [str], "codes": [float], "kept": [str]}
 _COLUMN = {"name": str, "flag_missing": bool, "spelling": Optional(str)} | {
     "reading": Optional({key: Optional(shape) for key, shape in (_READING | _LISTED).items()})
@@ -137,6 +137,8 @@ class TablePreprocessor(Preprocessor):
         self, x: Any, rows: np.ndarray, domain: np.ndarray, reliance: Callable[[], dict[str, float]]
     ) -> dict[str, Any]:
         shares, sites = reliance(), rows_by_number(domain)
+        total = max(sum(shares.values()), 1e-9)  # columns that go together each show too little
+        shares = {name: share / total for name, share in shares.items()}
         least = min(shares.values())  # for the columns of a wide table that were not measured
         profiles = {
             name: new_site.profile(column, cells, sites, shares.get(repr(name), least))
