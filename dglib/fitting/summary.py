@@ -187,11 +187,11 @@ class Summary:
     def _columns(self) -> list[str]:
         found, scale, sentences = self.found, self.found.metric.scale, []
         lead = found.gain(found.chosen, CONSTANT).mean
-        losses = {name: loss for name, loss in self._importance.items() if loss > lead / 10}
+        losses = {name: loss for name, loss in self._importance.items() if loss > lead / 20}
         if self._beats_constant and losses:
             costs = [f"{name} ({scale.text(loss)})" for name, loss in losses.items()]
             first, loss = next(iter(losses.items()))
-            if len(losses) > 1 or loss < 0.7 * lead:
+            if sum(each > lead / 10 for each in losses.values()) > 1 or loss < 0.7 * lead:
                 sentences.append(
                     f"The columns that carry the score, with the {scale.words} that the hidden "
                     f"sites lose when each is shuffled: {some(costs)}."
