@@ -1,11 +1,10 @@
 PYTHON ?= python3
 WORKERS ?= 2
 THREADS ?= 1
-RELEASE ?= 3b79848
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test browser lint lab notebooks released-notebooks site claims benchmarks gpu-check
+.PHONY: demo test browser lint lab notebooks site claims benchmarks gpu-check
 
 demo: .venv/installed
 	mkdir -p runs/demo
@@ -33,13 +32,6 @@ lab: .venv/installed
 # Refresh the committed notebooks' outputs. Their static figures need Chrome or Chromium.
 notebooks: .venv/installed-dev
 	$(BIN)/python tools/refresh_notebooks.py notebooks/*.ipynb
-
-# The notebooks of a release, which students hold, on today's package.
-released-notebooks: .venv/installed
-	mkdir -p runs/released
-	git archive $(RELEASE) notebooks | tar -x -C runs/released
-	cd runs/released/notebooks && for notebook in *.ipynb; do \
-		papermill --no-progress-bar -p preset smoke $$notebook - > /dev/null || exit 1; done
 
 site: .venv/installed-dev
 	$(BIN)/python tools/build_site.py

@@ -4,11 +4,10 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dglib.moved import MovedModules
 from dglib.user_code.files import UserFiles
 
 __version__ = "0.2.0"
-sys.meta_path += MovedModules(), UserFiles()
+sys.meta_path.append(UserFiles())
 
 if TYPE_CHECKING:
     from dglib.algorithms import Algorithm as Algorithm

@@ -226,4 +226,4 @@ def test_domainbeds_folders_are_found_by_name(name, place, domains, tmp_path, mo
     data = dglib.load(name)
     assert (data.name, data.domains, len(data)) == (name, domains, 8)
     monkeypatch.chdir(tmp_path)
-    assert dglib.load(place).name == place  # as a folder, which is how older runs know it
+    assert dglib.load(f"./{place}").name == place  # as a folder

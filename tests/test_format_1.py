@@ -1,9 +1,7 @@
-"""What the first release stored, and what its notebooks import. See format_1/cases.py."""
+"""What the first release stored. See format_1/cases.py."""
 
 import json
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 from unittest import mock
 
@@ -92,9 +90,3 @@ def test_a_sweep_resumes_and_extends_to_the_released_records(
     runs = dglib.sweep(generated("table", tmp_path), out=copy(name), **options).runs
     found = json.loads(runs[["algorithm", "drawn", "val", "test"]].to_json())
     assert found == EXPECTED["extended"] and steps_taken.call_count == steps_left
-
-
-def test_every_name_that_the_released_notebooks_use_is_still_there():
-    pairs = map(str.split, (HERE / "notebook_names.txt").read_text().splitlines())
-    code = "\n".join(f"from {module} import {name}" for module, name in pairs)
-    subprocess.run([sys.executable, "-c", code], check=True)

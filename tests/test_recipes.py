@@ -94,14 +94,13 @@ def test_every_algorithm_resumes_the_whole_recipe_exactly(data, name):
     torch.testing.assert_close(first.best_weights, second.best_weights, rtol=0, atol=0)
 
 
-def test_a_preset_leaves_a_methods_own_key_of_the_same_name_alone(data):
+def test_a_presets_value_for_one_method_leaves_another_methods_key_alone(data):
     class Mine(ALGORITHMS["erm"]):
         class Hparams(dglib.Hparams):
-            label_smoothing: float = dglib.hparam(0.3)
             inner_steps: int = dglib.hparam(7)
 
     mine, doml = (make_plan(data, "d", each, "desktop", 0, {}) for each in (Mine, "doml"))
-    assert (mine.hp.label_smoothing, mine.hp.inner_steps, doml.hp.inner_steps) == (0.3, 7, 1)
+    assert (mine.hp.inner_steps, doml.hp.inner_steps) == (7, 1)
 
 
 def test_the_tangent_has_a_gradient_where_the_clamp_has_none():

@@ -118,13 +118,13 @@ def test_a_folder_keeps_the_preset_that_it_began_with(data, tmp_path, monkeypatc
     assert both("old", 2) == {6} and both("new", 1) == {9}
 
 
-def test_a_methods_own_key_wins_over_one_that_the_loop_gained_later(data):
+def test_a_method_that_redefines_a_key_of_the_loop_is_refused(data):
     class Prototypes(ERM):
         class Hparams(dglib.Hparams):
             metric: str = dglib.hparam("cosine")
 
-    result = dglib.train(data, "d", Prototypes, steps=1, metric="euclid").result
-    assert (result["config"]["metric"], result["metric"]["name"]) == ("euclid", "accuracy")
+    with pytest.raises(dglib.DglibError, match="redefines the loop's key 'metric'. Rename it"):
+        dglib.train(data, "d", Prototypes, steps=1)
 
 
 class TwoHeads(ERM):

@@ -39,7 +39,8 @@ class Algorithm(nn.Module):
         self.step = 0  # updates done so far; the loop sets it
         self.preparation_steps = 0
         self.second_order = False  # True keeps the featurizer in fp32, and uncompiled
-        self.optimizer = self._as_chosen(self._by_rate(network.featurizer, network.classifier))
+        groups = self._parameter_groups(network.featurizer, network.classifier)
+        self.optimizer = self._make_optimizer(groups)
         self.setup()
 
     @classmethod
@@ -80,18 +81,18 @@ class Algorithm(nn.Module):
         """The classifier's mean loss on features."""
         return self.network.loss(self.network.classifier(z), y).mean()
 
-    def _by_rate(self, featurizer: nn.Module, head: nn.Module) -> list[Any]:
-        """Parameters for `adam`, with those of `head` at `head_lr_factor` times the rate."""
+    def _parameter_groups(self, featurizer: nn.Module, head: nn.Module) -> list[Any]:
+        """Return the parameters, with those of `head` at `head_lr_factor` times the rate."""
         body = list(featurizer.parameters())
         if self.hp.head_lr_factor == 1:
             return [*body, *head.parameters()]
         faster = {"params": list(head.parameters()), "lr": self.hp.lr * self.hp.head_lr_factor}
         return [{"params": body}, faster]
 
-    def _as_chosen(self, parameters: Iterable[Any]) -> torch.optim.Optimizer:
-        """The optimiser that `optimizer` names, unless a subclass has its own key of that name."""
-        hp, declared = self.hp, hparams.Hparams.fields()["optimizer"]
-        if hp.optimizer == "adam" or hp.fields()["optimizer"] is not declared:
+    def _make_optimizer(self, parameters: Iterable[Any]) -> torch.optim.Optimizer:
+        """Return an optimiser of the kind that the setting `optimizer` names."""
+        hp = self.hp
+        if hp.optimizer == "adam":
             return self.adam(parameters)
         if hp.optimizer == "adamw":
             return self.adam(parameters, decoupled_weight_decay=True)

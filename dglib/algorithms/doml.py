@@ -75,7 +75,7 @@ class DOML(Algorithm):
         inner = {"lr": hp.rate(hp.inner_lr), "weight_decay": 0.0}
         if hp.optimizers == "authors":
             featurizer = {"params": self.network.featurizer.parameters()}
-            self.optimizer = self._as_chosen([featurizer, self.classifier_group()])
+            self.optimizer = self._make_optimizer([featurizer, self.classifier_group()])
             inner["weight_decay"] = hp.weight_decay
         self.inner_optimizer = self.adam(self.adapted.parameters(), **inner)
         self.disc = self.make_estimator()

@@ -43,8 +43,12 @@ class MetaReg(Algorithm):
         # All start from the final network's first weights, so φᵢ means the same unit in each.
         self.shared = None if whole else deepcopy(self.network.featurizer)
         self.tasks = nn.ModuleList(deepcopy(self.task_network) for _ in range(self.n_sources))
-        trained = self._by_rate(self.shared, self.tasks) if self.shared else self.tasks.parameters()
-        self.task_optimizer = self._as_chosen(trained)
+        trained = (
+            self._parameter_groups(self.shared, self.tasks)
+            if self.shared
+            else self.tasks.parameters()
+        )
+        self.task_optimizer = self._make_optimizer(trained)
         weights = penalised(trainable(self.task_network).values())
         self.phi = nn.ParameterList(torch.full_like(w, self.hp.phi_init) for w in weights)
         self.phi_optimizer = self.adam(self.phi.parameters(), lr=self.hp.phi_lr, weight_decay=0)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dglib.data.benchmarks import BENCHMARKS
-from dglib.data.benchmarks.entry import Benchmark
 from dglib.data.domains import Domains, find_task
 from dglib.data.images.folders import read_folder, subfolders
 from dglib.data.images.lists import is_list, listed_images, read_own_lists
@@ -41,8 +40,6 @@ def load(
     Nothing is ever downloaded here.
     """
     entry = BENCHMARKS.get(source.lower()) if isinstance(source, str) else None
-    if entry and _is_another_folder(str(source), entry):
-        entry = None
     options: dict[str, Any] = {} if angles is None else {"angles": angles}
     if options and not (entry and "angles" in entry.options):
         raise DglibError("angles= is for the rotated digits only.")
@@ -69,11 +66,6 @@ def load(
 
 def _listed(given: Any) -> list[str]:
     return [str(each) for each in ([given] if isinstance(given, str | Real) else given)]
-
-
-def _is_another_folder(source: str, entry: Benchmark) -> bool:
-    """A user's folder named "VLCS" or the like was read as such before that name was known."""
-    return bool(entry.files and not entry.files.remotes) and Path(source).is_dir()
 
 
 def as_domains(data: "Domains | Source") -> Domains:

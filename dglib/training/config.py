@@ -63,10 +63,6 @@ class Config(Settings):
 
 # These say how a run is carried out and not what it is, so they may change when it resumes.
 OPERATIONAL = ("device", "compile", "stream", "threads", "checkpoint_seconds")
-# Keys that the first release did not have. An algorithm that has one of that name keeps its own.
-ADDED: tuple[str, ...] = ("metric", "label_smoothing", "lr_schedule", "batch_norm", "frozen_layers")
-ADDED += ("class_weights", "stratify", "drop_reversing", "vocabulary", "weights")
-ADDED += ("frozen_stages", "measure_gradient", "leak_guards", "hidden_columns")
 
 
 def newer_keys(stored: Mapping[str, Any], algorithm: type[Algorithm]) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from dglib.algorithms import ALGORITHMS, Algorithm
 from dglib.data.domains import Domains
 from dglib.data.inputs import PREPROCESSORS
 from dglib.errors import unknown
-from dglib.training.config import ADDED
 
 # By preset, then for "all" or for one kind of input. Under a method's name are values for it alone.
 Table = dict[str, dict[str, dict[str, Any]]]
@@ -91,11 +90,8 @@ def preset_values(preset: str, data: Domains) -> dict[str, Any]:
 
 
 def values_for(method: type[Algorithm], values: Mapping[str, Any]) -> dict[str, Any]:
-    """A preset's values for one method. A loop's key that it has too is its own, and left alone."""
-    own = method.Hparams.fields().keys() & set(ADDED)
-    found = {
-        key: value for key, value in values.items() if key not in ALGORITHMS and key not in own
-    }
+    """Return a preset's general values, with those that it has for this method."""
+    found = {key: value for key, value in values.items() if key not in ALGORITHMS}
     for name, built_in in ALGORITHMS.items():
         if name in values and issubclass(method, built_in):
             found |= values[name]

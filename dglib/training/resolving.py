@@ -16,7 +16,7 @@ from dglib.models.factories import as_backbone, is_own
 from dglib.models.pretrained import is_timm, pin_tag
 from dglib.models.resnets import is_resnet
 from dglib.tasks import TASKS, find_metric
-from dglib.training.config import ADDED, Config
+from dglib.training.config import Config
 from dglib.training.presets import values_for
 
 FINE_TUNING_LR = 5e-5
@@ -45,7 +45,7 @@ def resolve(
 ) -> tuple[Config, Hparams]:
     """A key's declared default gives way to the preset, and that to the user."""
     own = method.Hparams.fields()
-    if clash := (Config.fields().keys() & own.keys()) - set(ADDED):
+    if clash := Config.fields().keys() & own.keys():
         raise DglibError(f"{method.__name__} redefines the loop's key {min(clash)!r}. Rename it.")
     valid = [*own, *Config.fields()]
     if strange := [key for key in overrides if key not in valid]:
@@ -87,7 +87,7 @@ def resolve(
         ("frozen_stages", "a backbone that is fine-tuned: set freeze=false"),
         ("augment", "Datasets, or image files and a backbone that is not frozen"),
     ):
-        if key in overrides and key not in own and getattr(asked, key) != getattr(config, key):
+        if key in overrides and getattr(asked, key) != getattr(config, key):
             raise DglibError(f"{key}={str(getattr(asked, key)).lower()} needs {needs}.")
     if config.measure_gradient and config.dropout:
         raise DglibError("measure_gradient needs dropout=0, or it would measure dropout's noise.")
