@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from dglib import Domains
-from dglib.storage import read_json, write_json
+from dglib.storage.files import read_json, write_json
 from dglib.training import devices
 from dglib.training.inputs import model_inputs
 from dglib.training.plan import make_plan

@@ -382,7 +382,7 @@ def clock(monkeypatch):
 
         monkeypatch.setattr(owner, name, timed)
 
-    costing(Trainer, "advance", lambda _: 1)
+    costing(Trainer, "next_batch", lambda _: 1)
     costing(LogisticRegression, "fit", lambda _: 1)
     costing(HistGradientBoostingClassifier, "fit", lambda model: model.max_iter / 5)
     monkeypatch.setattr(time, "monotonic", lambda: now[0])

@@ -24,7 +24,9 @@ def copy(tmp_path):
 
 @pytest.fixture
 def steps_taken():
-    with mock.patch.object(Trainer, "advance", autospec=True, side_effect=Trainer.advance) as step:
+    with mock.patch.object(
+        Trainer, "next_batch", autospec=True, side_effect=Trainer.next_batch
+    ) as step:
         yield step
 
 

@@ -37,15 +37,15 @@ def check(folder, tmp_path, monkeypatch):
 
 
 def test_it_saves_when_time_is_up_and_goes_on_from_there(check, tmp_path, monkeypatch):
-    steps, advance = [], Trainer.advance
+    steps, next_batch = [], Trainer.next_batch
 
     def counted(self):
         steps.append(self.step)
         if len(steps) == 5:
             signal.raise_signal(signal.SIGALRM)
-        advance(self)
+        return next_batch(self)
 
-    monkeypatch.setattr(Trainer, "advance", counted)
+    monkeypatch.setattr(Trainer, "next_batch", counted)
     with pytest.raises(SystemExit) as ended:
         check()
     assert ended.value.code == 0

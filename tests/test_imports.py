@@ -20,8 +20,8 @@ LAYERS = [  # each may import from those below it, and from itself
     "episodes discrepancy models",
     "data",
     "tasks",
-    "hparams stored locks",
-    "storage progress signals seeding tracking user_code",
+    "hparams",
+    "storage progress seeding tracking user_code",
     "errors",
 ]
 HEIGHT = {part: -depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
@@ -64,4 +64,21 @@ def test_there_is_no_circle():
 def test_no_algorithm_knows_of_precision_devices_or_files():
     used = {each for module in MODULES if part(module) == "algorithms" for each in imports(module)}
     assert "dglib.models" in used
-    assert not used & {"dglib.models.precision", "dglib.storage", "dglib.progress"}
+    assert "dglib.models.precision" not in used
+    assert not {part(module) for module in used} & {"storage", "progress"}
+
+
+def test_the_core_imports_no_wing():
+    core = {
+        "episodes",
+        "discrepancy",
+        "tasks",
+        "hparams",
+        "algorithms",
+        "models",
+        "data",
+        "training",
+    }
+    wings = {"study", "sweeps", "reports", "fitting", "estimators", "reproduction", "viz", "course"}
+    used = {part(each) for module in MODULES if part(module) in core for each in imports(module)}
+    assert core <= used and not used & wings

@@ -11,8 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import dglib
-from dglib import DglibError, storage
+from dglib import DglibError
 from dglib.discrepancy import Adversarial, ClosedForm
+from dglib.storage import files
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,7 @@ def test_absurd_counts_in_a_stored_folder_are_refused(data, tmp_path):
 
 def test_a_gzip_file_that_unpacks_to_too_much_is_refused(tmp_path):
     block = gzip.compress(b"1,a,b\n" * 2_000_000)
-    (tmp_path / "t.csv.gz").write_bytes(block * (storage.MOST_UNPACKED // 10**7))
+    (tmp_path / "t.csv.gz").write_bytes(block * (files.MOST_UNPACKED // 10**7))
     with pytest.raises(DglibError, match="unpacks to over 1,000 MB, which is the limit"):
         dglib.load(tmp_path / "t.csv.gz")
 

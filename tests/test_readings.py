@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dglib
-from dglib.storage import read_text
+from dglib.storage.files import read_text
 
 pytestmark = pytest.mark.filterwarnings("ignore::dglib.errors.DataWarning")
 TABLE = clinics()

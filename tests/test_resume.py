@@ -26,16 +26,16 @@ def train_until(step, stop, cache, folder, name, options):
     """Send this process the signal `stop` as it starts a step, or else fill its disk there."""
     os.environ["DGLIB_CACHE"] = cache
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-    advance = Trainer.advance
+    next_batch = Trainer.next_batch
 
     def interrupted(self):
         if self.step == step and stop:
             os.kill(os.getpid(), stop)
         elif self.step == step:
             resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-        advance(self)
+        return next_batch(self)
 
-    with mock.patch.object(Trainer, "advance", interrupted):
+    with mock.patch.object(Trainer, "next_batch", interrupted):
         try:
             dglib.train(folder, "d", name, **options)
         except dglib.DglibError as error:
@@ -52,7 +52,9 @@ def interrupt(folder, name, step, stop, options):
 
 
 def assert_resumes(folder, name, steps_left, options):
-    with mock.patch.object(Trainer, "advance", autospec=True, side_effect=Trainer.advance) as step:
+    with mock.patch.object(
+        Trainer, "next_batch", autospec=True, side_effect=Trainer.next_batch
+    ) as step:
         resumed = dglib.train(folder, "d", name, out=folder.parent / "run", **OPTIONS | options)
     unbroken = dglib.train(folder, "d", name, **OPTIONS | options)
     assert step.call_count == steps_left

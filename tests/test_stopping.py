@@ -13,7 +13,8 @@ from helpers import wait_for
 from test_sweeps import cluster as cluster
 
 import dglib
-from dglib import locks, progress
+from dglib import progress
+from dglib.storage import locks
 from dglib.training import checkpoints
 
 PROGRAM = """

@@ -16,7 +16,7 @@ from PIL import Image
 
 import dglib
 from dglib import DglibError
-from dglib.storage import spreadsheet_text
+from dglib.storage.files import spreadsheet_text
 
 QUICK = {"steps": 3, "progress": False}
 ONE = QUICK | {"targets": "d", "seeds": 1}

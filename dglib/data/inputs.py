@@ -8,8 +8,8 @@ from dglib.data.datasets.preprocessor import DatasetPreprocessor
 from dglib.data.images.preprocessor import ImagePreprocessor
 from dglib.data.preprocessing import Preprocessor
 from dglib.data.tables.preprocessor import TablePreprocessor
-from dglib.storage import damaged
-from dglib.stored import check_shape
+from dglib.storage.files import damaged
+from dglib.storage.formats import check_shape
 
 PREPROCESSORS: dict[str, type[Preprocessor]] = {
     each.kind: each

@@ -33,7 +33,7 @@ class Preprocessor:
     has_store: ClassVar[bool] = False  # whether training keeps a decoded copy in the cache
     dtype: ClassVar[str] = "float32"  # of an exported program's input
     steps: ClassVar[list[str]]  # `transform` in words, for those who use an export without dglib
-    fitted_shape: ClassVar[dict[str, Any]] = {}  # of `fitted`, as `dglib.stored` checks it
+    fitted_shape: ClassVar[dict[str, Any]] = {}  # of `fitted`, as `dglib.storage.formats` checks it
 
     shape: tuple[int, ...]  # of one example's inputs
 

@@ -20,7 +20,7 @@ from dglib.fitting.choice import Comparison
 from dglib.fitting.summary import Summary
 from dglib.fitting.trials import Budget, Trials
 from dglib.hparams import Settings, hparam
-from dglib.locks import locked
+from dglib.storage.locks import locked
 from dglib.study.search import Entry
 from dglib.tasks import find_metric
 from dglib.training.config import OPERATIONAL, Config

@@ -8,8 +8,8 @@ import numpy as np
 
 from dglib.errors import DglibError
 from dglib.fitting.trials import NO_TIME
-from dglib.storage import write_json
-from dglib.stored import Optional, read_stored, refuse_another, refuse_other_data
+from dglib.storage.files import write_json
+from dglib.storage.formats import Optional, read_stored, refuse_another, refuse_other_data
 from dglib.training import checkpoints
 from dglib.training.folder import MARKER
 from dglib.training.run import RESULT, Run

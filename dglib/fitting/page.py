@@ -10,7 +10,7 @@ from dglib.errors import DglibError, unknown
 from dglib.fitting.folder import REPORT
 from dglib.fitting.summary import Summary
 from dglib.reports.formats import markdown_grid, markdown_text
-from dglib.storage import atomic, read_text
+from dglib.storage.files import atomic, read_text
 from dglib.training.run import Run
 from dglib.viz import plots
 from dglib.viz.pages import Bullets, Grid, Heading, Part, page

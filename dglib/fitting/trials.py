@@ -22,7 +22,7 @@ from dglib.fitting import labels
 from dglib.fitting.candidates import CONSTANT, LINEAR, NETWORK, Candidate
 from dglib.fitting.sites import folds
 from dglib.models import to_device
-from dglib.storage import atomic, damaged
+from dglib.storage.files import atomic, damaged
 from dglib.study.search import Entry
 from dglib.tasks import Metric
 from dglib.training import devices, evaluation, reliance
@@ -193,7 +193,9 @@ class Trials:
         plan = replace(self.plan(candidate, hidden), deadline=deadline, is_profiled=False)
         x, device = self.inputs(plan), devices.pick_device(plan.config.device)
         name = f"{candidate.name}, hiding {hidden[0]}"
-        run = execute(plan, path and path.with_suffix(""), self.progress, name)
+        run = execute(
+            replace(plan, name_in_sweep=name), path and path.with_suffix(""), self.progress
+        )
         targets, feed = plan.splits()[1], Feed(x, plan.data.y, device)
         rows = np.concatenate([rows for split in targets.values() for rows in split])
         losses = {} if candidate.name == CONSTANT else self._importance(run, plan, x, rows)

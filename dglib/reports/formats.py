@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from dglib.errors import unknown
-from dglib.storage import spreadsheet_text
+from dglib.storage.files import spreadsheet_text
 from dglib.tasks import ACCURACY, Scale
 
 COLUMNS = [

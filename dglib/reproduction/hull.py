@@ -12,8 +12,8 @@ from scipy.optimize import nnls
 from dglib.data.domains import Domains
 from dglib.discrepancy import class_means
 from dglib.reproduction.views import trained
-from dglib.storage import write_json
-from dglib.stored import read_stored
+from dglib.storage.files import write_json
+from dglib.storage.formats import read_stored
 from dglib.training import evaluation
 
 FORMAT, FILE = 1, "hull.json"

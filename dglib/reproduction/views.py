@@ -14,8 +14,8 @@ from dglib.data.domains import Domains
 from dglib.models import Network, to_device
 from dglib.reproduction.experiments import ABLATIONS
 from dglib.seeding import stream
-from dglib.storage import write_json
-from dglib.stored import read_stored
+from dglib.storage.files import write_json
+from dglib.storage.formats import read_stored
 from dglib.study.records import Key, run_folder
 from dglib.study.search import Entry
 from dglib.training import devices, evaluation

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from dglib.errors import DglibError
-from dglib.storage import damaged
-from dglib.stored import Optional, read_stored
+from dglib.storage.files import damaged
+from dglib.storage.formats import Optional, read_stored
 from dglib.study import grids, records
 from dglib.tasks import SCALE_SHAPE
 

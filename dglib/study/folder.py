@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dglib.errors import DglibError
-from dglib.stored import refuse_another, refuse_other_data
+from dglib.storage.formats import refuse_another, refuse_other_data
 from dglib.study import description, grids, records
 from dglib.study.records import Key, Record
 from dglib.study.request import Request

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dglib.errors import DglibError
-from dglib.stored import Optional
+from dglib.storage.formats import Optional
 from dglib.study.records import Key, Target
 
 Grid = dict[str, Any]

@@ -103,9 +103,9 @@ def work(job: Job, data: Domains, out: Path, shown: bool = False) -> Record | No
         return None
     METRICS.update(job.metrics)
     try:
-        plan = job.plan(data)
+        plan = replace(job.plan(data), name_in_sweep=job.key.name)
         with stopping.busy():
-            run = execute(plan, run_folder(out, job.key), shown, job.key.name, stop_asked)
+            run = execute(plan, run_folder(out, job.key), shown, stop_asked)
     except Stopped:
         return None
     except Exception as error:  # a user's algorithm may raise anything, and the sweep goes on

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from dglib.data.cache import digest
 from dglib.errors import DglibError
-from dglib.storage import atomic, damaged
-from dglib.stored import Optional, check_shape
+from dglib.storage.files import atomic, damaged
+from dglib.storage.formats import Optional, check_shape
 
 FORMAT = 2
 SWEEP, RECORDS = "sweep.json", "records.jsonl"

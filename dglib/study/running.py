@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dglib.errors import note
-from dglib.locks import locked
 from dglib.progress import Progress
-from dglib.storage import write_json
+from dglib.storage.files import write_json
+from dglib.storage.locks import locked
 from dglib.study import ensembles, records
 from dglib.study.folder import describe, earlier_work
 from dglib.study.jobs import TRACEBACK, Job

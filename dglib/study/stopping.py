@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dglib.signals import deferred_signals
+from dglib.storage.signals import deferred_signals
 
 STOP = ".stop"
 LOOK_EVERY = 0.2  # seconds

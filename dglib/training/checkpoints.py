@@ -1,18 +1,45 @@
 """Checkpoints in a run folder."""
 
+import json
 import pickle
+import time
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from dglib.errors import DglibError, note
-from dglib.storage import atomic
-from dglib.stored import check_format
+from dglib.errors import DglibError, Stopped, note
+from dglib.storage.files import atomic
+from dglib.storage.formats import check_format
 
 FORMAT = 2
 NEWEST, PREVIOUS = "checkpoint.pt", "checkpoint-previous.pt"
+
+
+class Checkpointer:
+    """Saves a run every so many seconds, and once more when it is asked to stop."""
+
+    def __init__(
+        self, folder: Path, request: dict[str, Any], seconds: float, stop_asked: Callable[[], bool]
+    ) -> None:
+        self.folder, self.request = folder, json.dumps(request, default=str)
+        self.seconds, self.stop_asked = seconds, stop_asked
+        self._saved_at, self._stopping = time.perf_counter(), False
+
+    def is_due(self) -> bool:
+        self._stopping = self.stop_asked()
+        return self._stopping or time.perf_counter() - self._saved_at >= self.seconds
+
+    def save(self, state: dict[str, Any], precision: str, seconds_trained: float) -> None:
+        """Write the trainer's state. Raises `Stopped` if a stop was asked for."""
+        about = {"request": self.request, "precision": precision, "seconds": seconds_trained}
+        save(self.folder, about | {"trainer": state})
+        self._saved_at = time.perf_counter()
+        if self._stopping:
+            note(f"Saved {self.folder} after step {state['step']}. The same command resumes it.")
+            raise Stopped
 
 
 def save(folder: Path, state: dict[str, Any]) -> None:

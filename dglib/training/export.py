@@ -14,7 +14,7 @@ from dglib.data.preprocessing import Preprocessor
 from dglib.errors import DglibError
 from dglib.models import Network
 from dglib.models.network import reads_whole_batch
-from dglib.storage import atomic, write_json
+from dglib.storage.files import atomic, write_json
 
 FORMAT = 1
 USES = {

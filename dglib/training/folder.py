@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from dglib.errors import DglibError
-from dglib.storage import write_json
-from dglib.stored import read_stored, refuse_another, refuse_other_data
+from dglib.storage.files import write_json
+from dglib.storage.formats import read_stored, refuse_another, refuse_other_data
 from dglib.training import checkpoints
 from dglib.training.code import refuse_edits
 from dglib.training.config import identifying
@@ -81,15 +81,6 @@ class RunFolder:
             ) from error
         trainer.seconds = saved["seconds"]
         return True
-
-    def save_checkpoint(self, trainer: Trainer) -> None:
-        state = {
-            "request": json.dumps(self.plan.request(), default=str),
-            "precision": trainer.precision,
-            "seconds": trainer.seconds,
-            "trainer": trainer.state_dict(),
-        }
-        checkpoints.save(self.path, state)
 
     def save_run(self, run: Run) -> Run:
         run._save(self.path)

@@ -1,15 +1,17 @@
-"""What the trained network reads, and its scaling."""
+"""What the network reads, and the network built for it."""
 
 import math
 
 import numpy as np
 import torch
 
+from dglib.algorithms import head_name
 from dglib.data.domains import Splits
 from dglib.data.examples import Rows
 from dglib.errors import DglibError
-from dglib.models import Featurizer
+from dglib.models import Architecture, Featurizer, Network, resnets
 from dglib.models.factories import is_own, scale_bytes
+from dglib.models.pretrained import is_timm
 from dglib.models.small import OWN_BACKBONES
 from dglib.training.devices import feature_precision
 from dglib.training.frozen import FrozenBackbone
@@ -34,6 +36,37 @@ def model_inputs(plan: Plan, device: torch.device) -> Rows:
             f"and the limit is {MOST_BATCH_VALUES:,}. Lower batch_size."
         )
     return rows
+
+
+def build_network(plan: Plan, inputs: Rows) -> tuple[Architecture, Network]:
+    """Build the plan's network, with its input scaling fitted on the sources."""
+    config, data = plan.config, plan.data
+    architecture = Architecture(
+        "mlp" if config.freeze else config.backbone,
+        tuple(inputs.shape[1:]),
+        len(data.classes),
+        config.width,
+        config.dropout,
+        head_name(plan.algorithm),
+        task=data.task,
+        label_scaling=plan.label_scaling,
+    )
+    network = architecture.build(
+        config.pretrained,
+        plan.algorithm.make_head,
+        plan.algorithm.extend_featurizer,
+        config.weights,
+    )
+    if config.frozen_stages:
+        network.featurizer.freeze_stages(config.frozen_stages, network.input_shape)
+    if is_timm(architecture.backbone):
+        resnets.fold_batch_norms(network.featurizer.body)
+    scale_inputs(network.featurizer, architecture.backbone, inputs, plan)
+    if config.class_weights == "balanced":
+        weights = class_weights(data.y, plan.training_rows, network.outputs)
+        network.class_weights = torch.tensor(weights).float()
+    network.label_smoothing = config.label_smoothing
+    return architecture, network
 
 
 def evenly_spaced(rows: np.ndarray, most: int) -> np.ndarray:

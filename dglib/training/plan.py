@@ -42,6 +42,7 @@ class Plan:
     preset_values: dict[str, Any]
     code: Digests  # of what the user brought
     callback: Callback | None = None
+    name_in_sweep: str = ""  # for its progress and its callback, if it is one run of many
     deadline: float = math.inf  # on `time.monotonic`. A run that cannot end by then is given up.
     is_profiled: bool = True  # False saves the time, for a run that will meet no new site
 

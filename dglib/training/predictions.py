@@ -11,7 +11,7 @@ from dglib.data.images.decoding import is_image
 from dglib.data.preprocessing import Found
 from dglib.data.tables.files import is_parquet
 from dglib.errors import DglibError, note
-from dglib.storage import atomic, spreadsheet_text
+from dglib.storage.files import atomic, spreadsheet_text
 from dglib.training import checkpoints
 from dglib.training.folder import MARKER
 from dglib.training.run import HISTORY, RESULT, WEIGHTS, Run

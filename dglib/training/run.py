@@ -5,7 +5,7 @@ import math
 import os
 import warnings
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,9 +24,10 @@ from dglib.errors import DataWarning, DglibError
 from dglib.models import Architecture, Network, to_device
 from dglib.models.factories import as_backbone, is_own
 from dglib.models.weights import weights_digest
-from dglib.storage import atomic, damaged, read_bytes, read_json, write_json
-from dglib.stored import Optional, check_shape, read_stored
+from dglib.storage.files import atomic, damaged, read_bytes, read_json, write_json
+from dglib.storage.formats import Optional, check_shape, read_stored
 from dglib.tasks import SCALE_SHAPE, stored_scale
+from dglib.training import devices
 from dglib.training.assessment import assess
 from dglib.training.evaluation import embed
 from dglib.training.export import export
@@ -91,6 +92,23 @@ def selected_results(plan: Plan, row: Row, metrics: dict[str, Any]) -> dict[str,
         **({"roles": plan.data.roles} if plan.data.roles else {}),
         **plan.preprocessor.stored(),
     }
+
+
+def run_metadata(
+    plan: Plan, architecture: Architecture, device: torch.device, precision: str, seconds: float
+) -> dict[str, Any]:
+    """The part of result.json that says how a run was carried out."""
+    found = {
+        "seconds": round(seconds, 3),
+        "architecture": asdict(architecture),
+        "precision": precision,
+        "hardware": devices.hardware(device),
+        "versions": devices.versions(),
+    }
+    if plan.config.freeze:
+        of_features = devices.feature_precision(plan.config, device)
+        found["frozen"] = {"layers": plan.config.frozen_layers, "precision": of_features}
+    return found
 
 
 @dataclass(eq=False, repr=False)

@@ -1,7 +1,6 @@
 """`train`: carry a plan out, in memory or in a folder that it can resume."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,16 +14,19 @@ from dglib.algorithms import Algorithm, Yardstick
 from dglib.data.catalog import as_domains
 from dglib.data.domains import Domains
 from dglib.errors import Stopped, note
-from dglib.locks import locked
-from dglib.signals import deferred_signals
+from dglib.progress import Progress
+from dglib.storage.locks import locked
+from dglib.storage.signals import deferred_signals
 from dglib.tracking import Callback
-from dglib.training import devices, loop
+from dglib.training import devices, evaluation
+from dglib.training.checkpoints import Checkpointer
 from dglib.training.config import newer_keys
 from dglib.training.folder import RunFolder, earlier_request
 from dglib.training.inputs import model_inputs
 from dglib.training.plan import Plan, make_plan
 from dglib.training.presets import find_preset, values_in_folder
-from dglib.training.run import Run
+from dglib.training.reliance import with_profile
+from dglib.training.run import Run, run_metadata, selected_results
 from dglib.training.trainer import Trainer
 from dglib.training.yardstick_run import yardstick_run
 
@@ -77,18 +79,18 @@ def execute(
     plan: Plan,
     path: Path | None,
     progress: bool,
-    name_in_sweep: str = "",
     stop_asked: Callable[[], bool] = lambda: False,
 ) -> Run:
+    """Carry a plan out. With a `path`, resume the run there, or return it if it is finished."""
     device = devices.pick_device(plan.config.device)
     is_yardstick = issubclass(plan.algorithm, Yardstick)
     if path is None and is_yardstick:
         return yardstick_run(plan, device)
     if path is None:
         with _started(plan, device) as trainer:
-            for _ in loop.steps(trainer, progress):
-                pass
-            return loop.finished(trainer)
+            with _progress(trainer, progress) as bar:
+                trainer.train(bar)
+            return _finished_run(trainer)
     with locked(path / ".lock"):
         folder = RunFolder(path, plan)
         if run := folder.finished_run():
@@ -98,10 +100,9 @@ def execute(
             return folder.save_run(yardstick_run(plan, device))
         with _started(plan, device, folder.claim()) as trainer:
             if folder.resume(trainer) and progress:
-                note(f"Resuming {name_in_sweep or path} after step {trainer.step}.")
+                note(f"Resuming {plan.name_in_sweep or path} after step {trainer.step}.")
             while not run:  # again only if the program's own signal handler let it live
-                steps = loop.steps(trainer, progress, name_in_sweep)
-                run = _until_stopped(trainer, steps, folder, stop_asked)
+                run = _train_in_folder(trainer, folder, progress, stop_asked)
             return run
 
 
@@ -113,20 +114,44 @@ def _started(plan: Plan, device: torch.device, precision: str | None = None) -> 
             yield Trainer(plan, x, device, precision)
 
 
-def _until_stopped(
-    trainer: Trainer, steps: Iterator[None], folder: RunFolder, stop_asked: Callable[[], bool]
+def _train_in_folder(
+    trainer: Trainer, folder: RunFolder, progress: bool, stop_asked: Callable[[], bool]
 ) -> Run | None:
-    """Take the steps, with checkpoints. A signal takes effect once the work so far is saved."""
-    saved_at = time.perf_counter()
-    with deferred_signals() as signals:
-        for _ in steps:
-            stopping = bool(signals) or stop_asked()
-            if stopping or time.perf_counter() - saved_at >= trainer.plan.config.checkpoint_seconds:
-                folder.save_checkpoint(trainer)
-                saved_at = time.perf_counter()
-            if stopping:
-                note(f"Saved {folder.path} after step {trainer.step}. The same command resumes it.")
-                if signals:
-                    return None
-                raise Stopped
-        return folder.save_run(loop.finished(trainer))
+    """Train with checkpoints. A signal takes effect once the work so far is saved."""
+    plan = trainer.plan
+    with deferred_signals() as signals, _progress(trainer, progress) as bar:
+        checkpoints = Checkpointer(
+            folder.path,
+            plan.request(),
+            plan.config.checkpoint_seconds,
+            lambda: bool(signals) or stop_asked(),
+        )
+        try:
+            trainer.train(bar, checkpoints)
+        except Stopped:
+            if signals:
+                return None
+            raise
+        return folder.save_run(_finished_run(trainer))
+
+
+def _progress(trainer: Trainer, shown: bool) -> Progress:
+    plan, preparation = trainer.plan, trainer.algorithm.preparation_steps
+    label = plan.name_in_sweep or plan.algorithm.__name__
+    total, done = preparation + plan.config.steps, preparation + trainer.step
+    return Progress(label, "step", total, done, shown=shown, bar=not plan.name_in_sweep)
+
+
+def _finished_run(trainer: Trainer) -> Run:
+    plan = trainer.plan
+    metrics = trainer.selected_predictions().all_metrics(plan.metric)
+    result = selected_results(plan, trainer.best, metrics) | run_metadata(
+        plan, trainer.architecture, trainer.device, trainer.precision, trainer.seconds
+    )
+    if plan.config.drop_reversing or trainer.dropped:
+        result["dropped"] = trainer.dropped
+    if plan.config.measure_discrepancy:
+        network, splits = trainer.selected_network(), (trainer.sources, trainer.targets)
+        result["discrepancy"] = evaluation.discrepancies(network, trainer.feed, *splits, plan.seed)
+    run = Run(result, trainer.history, trainer.best_weights, _algorithm=plan.algorithm)
+    return with_profile(run, plan)

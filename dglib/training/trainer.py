@@ -1,9 +1,10 @@
-"""A run in progress, and the one step that every algorithm and device goes through."""
+"""The training loop. Every algorithm, device and preset goes through `Trainer.train`."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import islice
 from typing import Any
 
@@ -12,18 +13,20 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from dglib.algorithms import head_name
+from dglib.algorithms import Algorithm
+from dglib.algorithms.base import Losses
 from dglib.data.batches import Batch, Feed, batches
 from dglib.data.examples import Rows
-from dglib.errors import DglibError, Diverged
-from dglib.models import Architecture, Featurizer, Network, resnets, to_device
+from dglib.errors import DglibError, Diverged, OutOfTime
+from dglib.models import Featurizer, Network, to_device
 from dglib.models.featurizer import batch_norms
-from dglib.models.pretrained import is_timm
 from dglib.models.small import OWN_BACKBONES
+from dglib.progress import Progress
 from dglib.seeding import stream
 from dglib.training import batch_norm, devices, evaluation, gradients, schedule
 from dglib.training.averaging import averager
-from dglib.training.inputs import class_weights, scale_inputs
+from dglib.training.checkpoints import Checkpointer
+from dglib.training.inputs import build_network
 from dglib.training.plan import Plan
 from dglib.training.reversal import hide_columns
 from dglib.training.scores import Predictions, Row
@@ -32,68 +35,26 @@ from dglib.training.state import AlgorithmState
 READ_EVERY = 50  # steps between reads of the losses: a read makes the host wait for the device
 
 
-def saved_weights(network: Network) -> dict[str, Tensor]:
-    return {
-        name: tensor.to("cpu", copy=True).contiguous()
-        for name, tensor in network.state_dict().items()
-        if ".loss_scale." not in name
-    }
-
-
 class Trainer:
-    """Steps are numbered up to `config.steps`; an algorithm's preparation ends at step 0."""
+    """One run in progress: its algorithm, its batches, its history and its best weights so far.
+
+    Steps count up to `config.steps`. An algorithm's preparation, such as MetaReg's learning of
+    its regulariser, takes the negative steps.
+    """
 
     def __init__(
         self, plan: Plan, x: Rows, device: torch.device, precision: str | None = None
     ) -> None:
-        """`precision` is that of a checkpoint, which keeps it on any device."""
-        config, data = plan.config, plan.data
+        """`x` holds the network's inputs. Give a checkpoint's `precision` to resume it."""
+        config = plan.config
         self.plan, self.device = plan, device
-        self.feed = Feed(x, data.y, device, plan.label_scaling)
+        self.feed = Feed(x, plan.data.y, device, plan.label_scaling)
         self.sources, self.targets = plan.splits()
-        self.architecture = Architecture(
-            "mlp" if config.freeze else config.backbone,
-            tuple(x.shape[1:]),
-            len(data.classes),
-            config.width,
-            config.dropout,
-            head_name(plan.algorithm),
-            task=data.task,
-            label_scaling=plan.label_scaling,
-        )
-        shaping = plan.algorithm.make_head, plan.algorithm.extend_featurizer
-        network = self.architecture.build(config.pretrained, *shaping, config.weights)
-        if config.frozen_stages:
-            network.featurizer.freeze_stages(config.frozen_stages, network.input_shape)
-        if is_timm(self.architecture.backbone):
-            resnets.fold_batch_norms(network.featurizer.body)
-        scale_inputs(network.featurizer, self.architecture.backbone, x, plan)
+        # The network draws its weights before the algorithm draws its own. Records depend on that.
+        self.architecture, network = build_network(plan, x)
         self.dropped = hide_columns(network.featurizer, plan, x)
-        if config.class_weights == "balanced":
-            network.class_weights = torch.tensor(
-                class_weights(data.y, plan.training_rows, network.outputs)
-            ).float()
-        network.label_smoothing = config.label_smoothing
-        rng, head = stream(plan.seed, "algorithm"), type(network.classifier)
-        self.algorithm = plan.algorithm(
-            network, plan.hp, len(plan.training_rows), config.steps, rng
-        )
-        if type(network.classifier) is not head:
-            raise DglibError(
-                f"{plan.algorithm.__name__}.setup replaces the classifier, but a finished run "
-                "predicts with the kind that make_head gives. Override make_head instead."
-            )
-        second_order = self.algorithm.second_order
-        shape = network.input_shape
-        self.precision = precision or devices.pick_precision(config, device, second_order, shape)
-        devices.check_precision(self.precision, config, device, shape)
-        for module in list(self.algorithm.modules()):
-            if isinstance(module, Featurizer):
-                module.set_precision(self.precision, config.compile and not second_order)
-                module.trains_batch_norm = config.batch_norm == "train"
-        to_device(self.algorithm, device).train()
-        # Fused attention has no second derivative.
-        self._math_attention = second_order and self.architecture.backbone not in OWN_BACKBONES
+        self.algorithm = _make_algorithm(plan, network)
+        self.precision = self._move_to_device(precision)
         self._state = AlgorithmState(self.algorithm)
         self._scheduled = self._state.optimizers() if config.lr_schedule != "constant" else []
         self.average = averager(config, network.parameters(), self._validation_loss)
@@ -108,6 +69,55 @@ class Trainer:
         self._losses: dict[str, list[float]] = defaultdict(list)  # since the last evaluation
         self._batches: Iterator[Batch] | None = None
 
+    def train(
+        self,
+        progress: Progress | None = None,
+        checkpoints: Checkpointer | None = None,
+        *,
+        until: int | None = None,
+        evaluates: bool = True,
+    ) -> None:
+        """Take the remaining steps, or those up to `until`."""
+        config, algorithm = self.plan.config, self.algorithm
+        started = time.perf_counter() - self.seconds
+        while self.step < (config.steps if until is None else until):
+            batch = self.next_batch()  # x is (sources, batch_size, ...), and holds no target
+
+            with self._step_settings(batch):
+                losses = algorithm.update(batch) if self.step >= 0 else algorithm.prepare(batch)
+            self._finish_step(losses)
+
+            is_due = self.step % config.eval_every == 0 or self.step == config.steps
+            if evaluates and self.step > 0 and is_due:
+                self.evaluate()
+                self._report_evaluation(progress)
+
+            self.seconds = time.perf_counter() - started
+            if progress:
+                progress.advance()
+            if checkpoints and checkpoints.is_due():
+                checkpoints.save(self.state_dict(), self.precision, self.seconds)
+
+    def advance(self) -> None:
+        """Take one step and no evaluation, as a timing or a check needs."""
+        self.train(until=self.step + 1, evaluates=False)
+
+    def _move_to_device(self, precision: str | None) -> str:
+        """Apply the device's policy: precision, compilation and memory layout.
+
+        Returns the precision. The caller has set the threads and the seed, by `devices`.
+        """
+        config, algorithm = self.plan.config, self.algorithm
+        second_order, shape = algorithm.second_order, algorithm.network.input_shape
+        precision = precision or devices.pick_precision(config, self.device, second_order, shape)
+        devices.check_precision(precision, config, self.device, shape)
+        for module in list(algorithm.modules()):
+            if isinstance(module, Featurizer):
+                module.set_precision(precision, config.compile and not second_order)
+                module.trains_batch_norm = config.batch_norm == "train"
+        to_device(algorithm, self.device).train()
+        return precision
+
     def source_batches(self, *purpose: int | str, start: int = 0) -> Iterator[Batch]:
         config, rows = self.plan.config, self.plan.training_rows
         address, views = (self.plan.seed, *purpose), 1 + self.plan.algorithm.needs_second_view
@@ -116,39 +126,56 @@ class Trainer:
     def seek(self, step: int) -> None:
         self.step, self._batches = step, None
 
-    def advance(self) -> None:
-        """One step. The host does not wait for the device here, but for every READ_EVERY."""
-        preparing = self.step < 0
-        if self._batches is None or self.step == 0:
-            start = self.step + self.algorithm.preparation_steps if preparing else self.step
-            self._batches = self.source_batches("prepare" if preparing else "train", start=start)
+    def next_batch(self) -> Batch:
+        """Return this step's batch, which depends on the seed and the step's number alone."""
+        if time.monotonic() > self.plan.deadline:
+            raise OutOfTime
+        if self._batches is None and self.step < 0:
+            start = self.step + self.algorithm.preparation_steps
+            self._batches = self.source_batches("prepare", start=start)
+        elif self._batches is None or self.step == 0:
+            self._batches = self.source_batches("train", start=self.step)
+        return next(self._batches)
+
+    @contextmanager
+    def _step_settings(self, batch: Batch) -> Iterator[None]:
+        """Set the step's learning rates, and measure its gradient if that was asked for."""
+        config = self.plan.config
         self.algorithm.step = self.step
-        take = self.algorithm.prepare if preparing else self.algorithm.update
-        attention = sdpa_kernel(SDPBackend.MATH) if self._math_attention else nullcontext()
-        batch = next(self._batches)
-        with attention, self._rates(), self._measuring(batch) as ratios:
-            losses = take(batch)
+        # Fused attention has no second derivative.
+        plain = self.algorithm.second_order and self.architecture.backbone not in OWN_BACKBONES
+        attention = sdpa_kernel(SDPBackend.MATH) if plain else nullcontext()
+        measuring: AbstractContextManager[dict[str, Tensor]] = nullcontext({})
+        if config.measure_gradient and gradients.is_due(self.step, config.steps):
+            measuring = gradients.measuring(self.algorithm, batch)
+        with attention, self._scheduled_rates(), measuring as ratios:
+            yield
+        for part, ratio in ratios.items():
+            self._losses[f"gradient/{part}"].append(float(ratio))
+
+    def _finish_step(self, losses: Losses) -> None:
+        """Count the step and log its losses. Waits for the device every READ_EVERY steps."""
         if not isinstance(losses, dict) or any(
-            math.prod(np.shape(v)) != 1 for v in losses.values()
+            math.prod(np.shape(loss)) != 1 for loss in losses.values()
         ):
             raise DglibError("update() must return single numbers by name, as in {'task': loss}.")
         self.step += 1
-        if self.average and not preparing:
+        if self.average and self.step > 0:
             self.average.observe(self.step)
-        self._unread += [(self.step, k, torch.as_tensor(v).detach()) for k, v in losses.items()]
-        for part, ratio in ratios.items():
-            self._losses[f"gradient/{part}"].append(float(ratio))
+        for name, loss in losses.items():
+            self._unread.append((self.step, name, torch.as_tensor(loss).detach()))
         if self.step % READ_EVERY == 0:
             self.read_losses()
 
-    def _measuring(self, batch: Batch) -> AbstractContextManager[dict[str, Tensor]]:
-        config = self.plan.config
-        if config.measure_gradient and gradients.is_due(self.step, config.steps):
-            return gradients.measuring(self.algorithm, batch)
-        return nullcontext({})
+    def _report_evaluation(self, progress: Progress | None) -> None:
+        row, scale = self.history[-1], self.plan.metric.scale
+        if self.plan.callback:
+            self.plan.callback(self.plan.name_in_sweep or self.plan.name, dict(row))
+        if progress:
+            progress.describe(f"validation {scale.text(row[f'val_{scale.name}'])}")
 
-    def _rates(self) -> AbstractContextManager[None]:
-        """An algorithm's preparation has a cycle of its own."""
+    def _scheduled_rates(self) -> AbstractContextManager[None]:
+        """Apply the learning-rate schedule. A preparation has a cycle of its own."""
         if not self._scheduled:
             return nullcontext()
         preparation, steps = self.algorithm.preparation_steps, self.plan.config.steps
@@ -183,7 +210,7 @@ class Trainer:
         self.read_losses()
         seed = int(stream(self.plan.seed, self.step).integers(2**32))
         with self.average.applied() if self.average else nullcontext():
-            with devices.seeded(seed, self.device), self._rates():
+            with devices.seeded(seed, self.device), self._scheduled_rates():
                 network = self.algorithm.predictor(self.source_batches("predictor", self.step))
             self._measure_batch_norm(network)
             self._score(network)
@@ -242,3 +269,22 @@ class Trainer:
         self.history, self.best = state["history"], state["best"]
         self.best_weights, self._best_predictions = state["best_weights"], None
         self._losses = defaultdict(list, state["losses"])
+
+
+def _make_algorithm(plan: Plan, network: Network) -> Algorithm:
+    head, rng = type(network.classifier), stream(plan.seed, "algorithm")
+    algorithm = plan.algorithm(network, plan.hp, len(plan.training_rows), plan.config.steps, rng)
+    if type(network.classifier) is not head:
+        raise DglibError(
+            f"{plan.algorithm.__name__}.setup replaces the classifier, but a finished run "
+            "predicts with the kind that make_head gives. Override make_head instead."
+        )
+    return algorithm
+
+
+def saved_weights(network: Network) -> dict[str, Tensor]:
+    return {
+        name: tensor.to("cpu", copy=True).contiguous()
+        for name, tensor in network.state_dict().items()
+        if ".loss_scale." not in name
+    }

@@ -18,11 +18,10 @@ from dglib.models import Architecture, Network
 from dglib.models.architecture import NO_BACKBONE
 from dglib.training import devices, evaluation
 from dglib.training.inputs import class_weights, fit_scaling, model_inputs
-from dglib.training.loop import circumstances
 from dglib.training.plan import Plan
 from dglib.training.reliance import with_profile
 from dglib.training.reversal import hide_columns
-from dglib.training.run import CPU, Run, selected_results
+from dglib.training.run import CPU, Run, run_metadata, selected_results
 from dglib.training.trainer import saved_weights
 
 MOST_VALUES = 2**30
@@ -53,7 +52,7 @@ def yardstick_run(plan: Plan, device: torch.device) -> Run:
         predictions = replace(evaluation.predict(network, feed, {}, targets), sources=validated)
     row = {"step": 0} | predictions.history_row(plan.metric)
     result = selected_results(plan, row, predictions.all_metrics(plan.metric))
-    result |= circumstances(plan, architecture, device, "fp32", time.perf_counter() - started)
+    result |= run_metadata(plan, architecture, device, "fp32", time.perf_counter() - started)
     result |= {"tuned": setting} | ({"dropped": dropped} if dropped else {})
     result |= {"hurried": True} if hurried else {}
     if plan.config.measure_discrepancy:

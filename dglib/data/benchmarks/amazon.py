@@ -9,7 +9,7 @@ from dglib.data.benchmarks.entry import Benchmark, Files, remotes
 from dglib.data.benchmarks.layouts import find_pairs
 from dglib.data.domains import Domains
 from dglib.errors import DglibError, some
-from dglib.storage import read_bytes
+from dglib.storage.files import read_bytes
 
 DOMAINS = ["books", "dvd", "electronics", "kitchen"]
 WORDS = 5000

@@ -14,7 +14,7 @@ from dglib.data.benchmarks.entry import Benchmark, Files, remotes
 from dglib.data.cache import digest
 from dglib.data.domains import Domains, check_counts
 from dglib.errors import DglibError
-from dglib.storage import read_bytes
+from dglib.storage.files import read_bytes
 
 ANGLES = (0, 15, 30, 45, 60, 75)
 _URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"

@@ -14,7 +14,7 @@ from dglib.data.naming import named
 from dglib.data.spelling import comparable_name
 from dglib.data.splits import PARTS
 from dglib.errors import DglibError
-from dglib.storage import read_text
+from dglib.storage.files import read_text
 
 _LINE = re.compile(r'"?([^"]*[^\s",;])"?[\s,;]+"?(\d+)"?[\s,;]*')
 

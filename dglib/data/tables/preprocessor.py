@@ -16,7 +16,7 @@ from dglib.data.tables import new_site, words
 from dglib.data.tables.columns import Columns
 from dglib.data.tables.files import is_parquet
 from dglib.errors import DglibError, some
-from dglib.stored import ByKind, Optional
+from dglib.storage.formats import ByKind, Optional
 
 MOST_CATEGORIES = 100  # of one column that get an input: the commonest in the sources
 _READING = {"unit": str, "bare_percent": bool, "last_year": int, "year_first": bool}

@@ -15,7 +15,7 @@ import pandas as pd
 from dglib.data.spelling import comparable_name
 from dglib.data.tables.files import WORKBOOKS, is_parquet, refuse_unsupported
 from dglib.errors import DglibError, some
-from dglib.storage import MOST_UNPACKED, read_text
+from dglib.storage.files import MOST_UNPACKED, read_text
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50  # rows

@@ -7,7 +7,7 @@ from types import UnionType
 from typing import Any
 
 from dglib.errors import DglibError
-from dglib.storage import damaged, read_json
+from dglib.storage.files import damaged, read_json
 
 
 class Optional:

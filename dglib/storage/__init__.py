@@ -1,0 +1,1 @@
+"""Files, locks and signals, and the checks of what a folder holds."""
