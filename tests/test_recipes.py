@@ -14,7 +14,7 @@ import dglib
 from dglib.algorithms import ALGORITHMS
 from dglib.discrepancy import ClosedForm
 from dglib.models import Featurizer
-from dglib.models.small import OWN_BACKBONES
+from dglib.models.small import BUILTIN_BACKBONES
 from dglib.training import devices
 from dglib.training.frozen import FrozenBackbone
 from dglib.training.plan import make_plan
@@ -31,7 +31,7 @@ def a_backbone_with_batch_norm(monkeypatch):
         body = nn.Sequential(nn.Linear(shape[0], 8), nn.BatchNorm1d(8), nn.ReLU())
         return Featurizer(body, 8, "1", shape, dropout)
 
-    monkeypatch.setitem(OWN_BACKBONES, "normed", normed)
+    monkeypatch.setitem(BUILTIN_BACKBONES, "normed", normed)
 
 
 def test_the_schedule_rises_and_falls_and_the_head_keeps_its_factor(data):

@@ -25,7 +25,7 @@ from dglib.study.search import Entry
 from dglib.tasks import find_metric
 from dglib.training.config import OPERATIONAL, Config
 from dglib.training.presets import find_preset, preset_values
-from dglib.training.resolving import located
+from dglib.training.resolving import load_user_references
 from dglib.training.reversal import columns_of, reversing_inputs
 from dglib.training.run import Run
 
@@ -59,7 +59,7 @@ def fit(
     `out`, the run and its page are saved there, and the same call again resumes or returns it.
     `threshold` is the second of two classes' probability from which on an example gets its label.
     """
-    whole, preset, config = as_domains(data), find_preset(preset), located(config, ERM)
+    whole, preset, config = as_domains(data), find_preset(preset), load_user_references(config, ERM)
     minutes = MINUTES.get(whole.examples.kind, 2.0) if minutes is None else minutes
     _check(whole, minutes, threshold, config)
     budget = Budget(math.inf)

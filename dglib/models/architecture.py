@@ -7,11 +7,11 @@ from typing import Any
 from torch import nn
 
 from dglib.errors import DglibError
-from dglib.models.factories import is_own, own_featurizer
+from dglib.models.factories import is_user_backbone, own_featurizer
 from dglib.models.featurizer import Featurizer
 from dglib.models.network import Network, side_by_side
 from dglib.models.pretrained import timm_featurizer
-from dglib.models.small import OWN_BACKBONES, inputs_as_features
+from dglib.models.small import BUILTIN_BACKBONES, inputs_as_features
 from dglib.tasks import TASKS
 
 MakeHead = Callable[[int, int], nn.Module]  # from the features' width and the number of outputs
@@ -56,9 +56,11 @@ class Architecture:
             return side_by_side([one.build(False, make_head, extend) for _ in range(self.members)])
         if self.backbone == NO_BACKBONE:
             featurizer = inputs_as_features(self.input_shape)
-        elif self.backbone in OWN_BACKBONES:
-            featurizer = OWN_BACKBONES[self.backbone](self.input_shape, self.width, self.dropout)
-        elif is_own(self.backbone):
+        elif self.backbone in BUILTIN_BACKBONES:
+            featurizer = BUILTIN_BACKBONES[self.backbone](
+                self.input_shape, self.width, self.dropout
+            )
+        elif is_user_backbone(self.backbone):
             featurizer = own_featurizer(self.backbone, self.input_shape, self.dropout)
         else:
             how = pretrained, self.dropout, weights

@@ -46,7 +46,7 @@ def as_backbone(given: Any) -> str:
     return given if isinstance(given, str) and not names_a_file(given) else Factory.of(given)
 
 
-def is_own(backbone: str) -> bool:
+def is_user_backbone(backbone: str) -> bool:
     return backbone.endswith(SUFFIX)
 
 

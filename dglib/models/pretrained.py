@@ -6,14 +6,14 @@ import torch
 
 from dglib.errors import DglibError, some
 from dglib.models import dinov2
-from dglib.models.factories import is_own
+from dglib.models.factories import is_user_backbone
 from dglib.models.featurizer import Featurizer, evenly_spaced_stages
-from dglib.models.small import OWN_BACKBONES
+from dglib.models.small import BUILTIN_BACKBONES
 from dglib.models.weights import load_weights
 
 
 def is_timm(backbone: str) -> bool:
-    return backbone not in OWN_BACKBONES and not is_own(backbone)
+    return backbone not in BUILTIN_BACKBONES and not is_user_backbone(backbone)
 
 
 def pin_tag(backbone: str) -> str:
@@ -33,7 +33,7 @@ def _timm_config(backbone: str) -> Any:
     if not timm.is_model(family):
         raise DglibError(
             f"Unknown backbone {backbone!r}. "
-            f"Choose {', '.join(OWN_BACKBONES)}, {dinov2.NAME} or a name in timm.list_models()."
+            f"Choose {', '.join(BUILTIN_BACKBONES)}, {dinov2.NAME} or a name in timm.list_models()."
         )
     try:
         return timm.models.get_pretrained_cfg(backbone)

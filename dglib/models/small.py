@@ -63,4 +63,9 @@ def _check_images(backbone: str, shape: tuple[int, ...]) -> None:
         )
 
 
-OWN_BACKBONES = {"mlp": mlp, "linear": linear, "convnet": convnet, "small-convnet": small_convnet}
+BUILTIN_BACKBONES = {
+    "mlp": mlp,
+    "linear": linear,
+    "convnet": convnet,
+    "small-convnet": small_convnet,
+}

@@ -12,7 +12,7 @@ from pathlib import Path
 from dglib.data.batches import Feed
 from dglib.data.domains import Domains
 from dglib.models import Architecture, to_device
-from dglib.models.factories import is_own
+from dglib.models.factories import is_user_backbone
 from dglib.models.network import side_by_side
 from dglib.study.jobs import Job
 from dglib.study.records import Key, Record, ensemble_label, run_folder
@@ -44,7 +44,7 @@ def build(job: Job, members: list[Record], data: Domains, out: Path) -> Record:
     if not members:
         return job.record(status="diverged", error="Diverged: every trial of this ensemble did.")
     plan = job.plan(data)
-    factory = plan.config.backbone if is_own(plan.config.backbone) else None
+    factory = plan.config.backbone if is_user_backbone(plan.config.backbone) else None
     folders = (run_folder(out, each.key) for each in members)
     runs = [Run.open(folder, algorithm=job.algorithm, backbone=factory) for folder in folders]
     device = devices.pick_device(plan.config.device)

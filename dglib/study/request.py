@@ -12,7 +12,7 @@ from dglib.algorithms import Algorithm
 from dglib.data.domains import Domains
 from dglib.errors import DglibError
 from dglib.models.architecture import MOST_MEMBERS
-from dglib.models.factories import is_own, own_featurizer
+from dglib.models.factories import is_user_backbone, own_featurizer
 from dglib.study import ensembles, grids, search
 from dglib.study.grids import Grid
 from dglib.study.jobs import Job
@@ -23,7 +23,7 @@ from dglib.tracking import Callback
 from dglib.training.config import newer_keys
 from dglib.training.plan import Plan, make_plan
 from dglib.training.presets import values_in_folder
-from dglib.training.resolving import located
+from dglib.training.resolving import load_user_references
 from dglib.training.run import RESULT
 
 
@@ -71,7 +71,7 @@ class Request:
         for label, held_out, seed in dict.fromkeys(key[:3] for key in self.keys):
             self._plan(label, held_out, seed)
         for plan in self.plans.values():
-            if is_own(plan.config.backbone):
+            if is_user_backbone(plan.config.backbone):
                 with torch.random.fork_rng(devices=[]):
                     own_featurizer(plan.config.backbone, plan.preprocessor.shape, 0.0)
 
@@ -143,7 +143,7 @@ def parse_entries(
     for entry in parsed:
         shared = {k: v for k, v in config.items() if k in entry.keys or (strict and k not in known)}
         shared = {k: v for k, v in shared.items() if k not in entry.own}
-        whole = replace(entry, shared=located(shared, entry.algorithm))
+        whole = replace(entry, shared=load_user_references(shared, entry.algorithm))
         if entries.setdefault(entry.label, whole) != whole:
             raise DglibError(f"Two different algorithms are named {entry.label}. Rename one.")
     return entries

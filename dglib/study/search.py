@@ -11,7 +11,7 @@ from dglib.hparams import assignments
 from dglib.seeding import stream
 from dglib.training.config import Config
 from dglib.training.plan import Plan
-from dglib.training.resolving import located
+from dglib.training.resolving import load_user_references
 
 _SEPARATOR = re.compile(r"(?<!\.py):(?![\\/])")  # not the colon of file.py:Class, or of a drive
 
@@ -39,7 +39,7 @@ class Entry:
         name, *pairs = _SEPARATOR.split(spec) if isinstance(spec, str) else [spec]
         method, fixed = algorithms.find(name), assignments(map(str, pairs))
         label = ":".join([algorithms.name_of(method), *(f"{k}={v}" for k, v in fixed.items())])
-        return cls(label, method, located(fixed, method))
+        return cls(label, method, load_user_references(fixed, method))
 
 
 def draw(defaults: Plan, fixed: Mapping[str, Any], seed: int, trial: int) -> dict[str, Any]:

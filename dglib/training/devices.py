@@ -11,7 +11,7 @@ import torch
 
 from dglib.errors import DglibError, note
 from dglib.models.pretrained import is_timm
-from dglib.models.small import OWN_BACKBONES
+from dglib.models.small import BUILTIN_BACKBONES
 from dglib.training.config import Config
 
 # On a CPU, torch's bf16 gradient of a strided 3×3 convolution on a 1×1 map is garbage, and at times
@@ -73,7 +73,7 @@ def check_precision(
     precision: str, config: Config, device: torch.device, shape: tuple[int, ...]
 ) -> None:
     """The small networks shrink an image too little for the fault to show, unless it is tiny."""
-    least = LEAST_SIDE_FOR_BF16 if config.backbone not in OWN_BACKBONES else 8
+    least = LEAST_SIDE_FOR_BF16 if config.backbone not in BUILTIN_BACKBONES else 8
     convolves = len(shape) == 3 and config.backbone not in ("mlp", "linear")
     if precision == "bf16" and device.type == "cpu" and convolves and min(shape[1:]) < least:
         raise DglibError(

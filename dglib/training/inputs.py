@@ -10,9 +10,9 @@ from dglib.data.domains import Splits
 from dglib.data.examples import Rows
 from dglib.errors import DglibError
 from dglib.models import Architecture, Featurizer, Network, resnets
-from dglib.models.factories import is_own, scale_bytes
+from dglib.models.factories import is_user_backbone, scale_bytes
 from dglib.models.pretrained import is_timm
-from dglib.models.small import OWN_BACKBONES
+from dglib.models.small import BUILTIN_BACKBONES
 from dglib.training.devices import feature_precision
 from dglib.training.frozen import FrozenBackbone
 from dglib.training.plan import Plan
@@ -75,11 +75,11 @@ def evenly_spaced(rows: np.ndarray, most: int) -> np.ndarray:
 
 def scale_inputs(featurizer: Featurizer, backbone: str, inputs: Rows, plan: Plan) -> None:
     """A pretrained or a user's network gets pixels normalised, and other numbers as they are."""
-    if backbone in OWN_BACKBONES:
+    if backbone in BUILTIN_BACKBONES:
         fit_scaling(featurizer, inputs, plan.splits()[0], plan.config.scaling == "feature")
     elif inputs[plan.fitted_rows[:1]].dtype != np.uint8:
         featurizer.normalise_by(torch.zeros(1), torch.ones(1))
-    elif is_own(backbone):
+    elif is_user_backbone(backbone):
         scale_bytes(featurizer)
 
 

@@ -15,7 +15,7 @@ from dglib.data.inputs import PREPROCESSORS
 from dglib.data.preprocessing import Preprocessor
 from dglib.errors import DglibError, some
 from dglib.hparams import Hparams
-from dglib.models.small import OWN_BACKBONES
+from dglib.models.small import BUILTIN_BACKBONES
 from dglib.tasks import TASKS, Metric, find_metric
 from dglib.tracking import Callback
 from dglib.training.code import Digests, digests
@@ -211,7 +211,7 @@ def _check_needs(method: type[Algorithm], config: Config) -> None:
     advice = f"{has} is frozen. Set freeze=false." if config.freeze else f"the backbone is {has}."
     if method.needs_feature_maps and (config.freeze or has in ("mlp", "linear")):
         raise DglibError(f"{name} needs a trained backbone's feature maps, and {advice}")
-    if method.needs_pretraining and (config.freeze or has in OWN_BACKBONES):
+    if method.needs_pretraining and (config.freeze or has in BUILTIN_BACKBONES):
         raise DglibError(f"{name} needs a pretrained backbone to fine-tune, and {advice}")
     if method.needs_second_view and not config.augment:
         raise DglibError(

@@ -12,7 +12,7 @@ from dglib.data.domains import Domains
 from dglib.data.inputs import PREPROCESSORS
 from dglib.errors import DglibError, unknown
 from dglib.hparams import Hparams
-from dglib.models.factories import as_backbone, is_own
+from dglib.models.factories import as_backbone, is_user_backbone
 from dglib.models.pretrained import is_timm, pin_tag
 from dglib.models.resnets import is_resnet
 from dglib.tasks import TASKS, find_metric
@@ -23,7 +23,7 @@ FINE_TUNING_LR = 5e-5
 EVALUATIONS = 5  # when `eval_every` is 0
 
 
-def located(given: Mapping[str, Any], method: type[Algorithm]) -> dict[str, Any]:
+def load_user_references(given: Mapping[str, Any], method: type[Algorithm]) -> dict[str, Any]:
     """With the user's factory loaded and their weights found, so that any process can use them.
 
     Never hand it what a folder stored: that would run a file which the folder names.
@@ -51,8 +51,8 @@ def resolve(
     if strange := [key for key in overrides if key not in valid]:
         raise unknown(f"config key for {algorithms.name_of(method)}:", strange[0], valid)
 
-    given = located(overrides, method)
-    if is_own(given.get("backbone", "")):  # its batch norms may never have seen any data
+    given = load_user_references(overrides, method)
+    if is_user_backbone(given.get("backbone", "")):  # its batch norms may never have seen any data
         preset_values = preset_values | {"batch_norm": "train"}
     values = values_for(method, preset_values) | given
     loops = {key: value for key, value in values.items() if key not in own}

@@ -22,7 +22,7 @@ from dglib.data.labelled import read_labelled
 from dglib.data.preprocessing import Preprocessor
 from dglib.errors import DataWarning, DglibError
 from dglib.models import Architecture, Network, to_device
-from dglib.models.factories import as_backbone, is_own
+from dglib.models.factories import as_backbone, is_user_backbone
 from dglib.models.weights import weights_digest
 from dglib.storage.files import atomic, damaged, read_bytes, read_json, write_json
 from dglib.storage.formats import Optional, check_shape, read_stored
@@ -149,7 +149,7 @@ class Run:
         check_shape(history, [_SCORES], folder / HISTORY)
         run = cls(result, history, folder=folder, _algorithm=find(algorithm) if algorithm else None)
         run._factory = as_backbone(backbone or "")
-        if backbone and not is_own(result["architecture"]["backbone"]):
+        if backbone and not is_user_backbone(result["architecture"]["backbone"]):
             raise DglibError(f"{folder} has no backbone of your own, so it takes no factory.")
         return run
 
@@ -193,7 +193,10 @@ class Run:
         folder = self.folder or Path()
         weights = self._weights or self._stored_weights(folder / WEIGHTS)
         stored = self.result["architecture"]
-        maker, own = head_maker(stored["head"], self._algorithm), is_own(stored["backbone"])
+        maker, own = (
+            head_maker(stored["head"], self._algorithm),
+            is_user_backbone(stored["backbone"]),
+        )
         if own and self._factory:
             stored = stored | {"backbone": self._factory}
         try:

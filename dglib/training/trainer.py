@@ -20,7 +20,7 @@ from dglib.data.examples import Rows
 from dglib.errors import DglibError, Diverged, OutOfTime
 from dglib.models import Featurizer, Network, to_device
 from dglib.models.featurizer import batch_norms
-from dglib.models.small import OWN_BACKBONES
+from dglib.models.small import BUILTIN_BACKBONES
 from dglib.progress import Progress
 from dglib.seeding import stream
 from dglib.training import batch_norm, devices, evaluation, gradients, schedule
@@ -143,7 +143,7 @@ class Trainer:
         config = self.plan.config
         self.algorithm.step = self.step
         # Fused attention has no second derivative.
-        plain = self.algorithm.second_order and self.architecture.backbone not in OWN_BACKBONES
+        plain = self.algorithm.second_order and self.architecture.backbone not in BUILTIN_BACKBONES
         attention = sdpa_kernel(SDPBackend.MATH) if plain else nullcontext()
         measuring: AbstractContextManager[dict[str, Tensor]] = nullcontext({})
         if config.measure_gradient and gradients.is_due(self.step, config.steps):
