@@ -11,8 +11,7 @@ from helpers import clinics, write_images
 from sklearn.metrics import roc_auc_score
 
 import dglib
-from dglib.fitting import interval
-from dglib.fitting.choice import SIGNAL, Comparison
+from dglib.fitting.choice import SIGNAL, Comparison, half_width
 from dglib.fitting.sites import folds
 from dglib.fitting.trials import Trials
 from dglib.tasks import METRICS
@@ -416,7 +415,7 @@ def test_the_interval_covers_a_new_sites_true_score_nine_times_in_ten(count, spr
         sizes = rng.choice([40, 100, 250, 600], count)
         variances, weights = 0.15 / sizes, sizes / (sizes + 50) / np.sum(sizes / (sizes + 50))
         scores = rng.normal(0, np.sqrt(spread**2 + variances))
-        half = interval.half_width(scores, variances, weights)
+        half = half_width(scores, variances, weights)
         covered.append(np.mean(np.abs(rng.normal(0, spread, 50) - weights @ scores) < half))
     # A spread far below the scores' noise cannot be measured, so there the interval errs wide.
     assert 0.85 <= np.mean(covered) <= (0.95 if spread > 0.03 else 1)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dglib.data.datasets.reading import DatasetRows
+from dglib.data.datasets.examples import DatasetRows
 from dglib.data.examples import Rows
 from dglib.data.images import augment
 from dglib.seeding import stream

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import optimize, stats
 
 from dglib.data.domains import Domains
 from dglib.data.splits import redrawn, rows_by_number
 from dglib.errors import DglibError
-from dglib.fitting import interval, labels
+from dglib.fitting import labels
 from dglib.fitting.candidates import CONSTANT, WITHOUT_REVERSING
 from dglib.fitting.sites import MOST_FOLDS
 from dglib.seeding import stream
@@ -22,6 +23,7 @@ RESAMPLES, MOST_RESAMPLED = 400, 2000  # over all sites; rows of one site
 HALF_WEIGHT_ROWS = 50  # a site of this size counts half as much as a very large one
 
 Sites = np.ndarray  # their numbers
+LEVEL = 0.9
 
 
 @dataclass(frozen=True)
@@ -186,7 +188,7 @@ class Comparison:
         if self.metric.bounds == (0, 1):  # one more example could always be a mistake
             smoothed = np.maximum(smoothed, 1 / sizes**2)
         scores = self.scores[self.chosen][self.sites]
-        half = interval.half_width(scores, smoothed, self._weights(self.sites))
+        half = half_width(scores, smoothed, self._weights(self.sites))
         ends = np.clip([self.expected - half, self.expected + half], *self.metric.bounds)
         low, high = (float(end) if np.isfinite(end) else None for end in ends)
         return low, high
@@ -198,3 +200,30 @@ def _standard_error(values: np.ndarray, weights: np.ndarray) -> float:
         return 0.0
     squares = weights**2 @ (values - weights @ values) ** 2
     return math.sqrt(squares * len(values) / (len(values) - 1))
+
+
+def half_width(scores: np.ndarray, variances: np.ndarray, weights: np.ndarray) -> float:
+    """Of an interval around the sites' weighted mean. `variances` are from sampling alone.
+
+    The sites' true scores are taken to be normal, with an unknown spread. Few sites say little
+    about that spread, so the interval averages over every spread that fits them.
+    """
+    if len(scores) < 2:
+        return np.inf
+    scale = np.sqrt(max(scores.var(), variances.mean()))
+    if scale < 1e-12:
+        return 0.0
+    variances = np.maximum(variances, 1e-12 * scale**2)
+    spreads = scale * np.geomspace(1e-3, 1e3, 300)
+    total = spreads[:, None] ** 2 + variances  # (spreads, sites)
+    precision = (1 / total).sum(1)
+    centred = scores - ((scores / total).sum(1) / precision)[:, None]
+    log_likelihood = -(np.log(total).sum(1) + np.log(precision) + (centred**2 / total).sum(1)) / 2
+    prior = spreads / np.sqrt(spreads**2 + variances.mean())  # even in log spread, above the noise
+    posterior = prior * np.exp(log_likelihood - log_likelihood.max())
+    deviations = np.sqrt(spreads**2 + total @ weights**2)
+
+    def shortfall(half: float) -> float:
+        return np.average(2 * stats.norm.cdf(half / deviations) - 1, weights=posterior) - LEVEL
+
+    return float(optimize.brentq(shortfall, 0, 2 * deviations.max()))

@@ -23,10 +23,9 @@ from dglib.hparams import Settings, hparam
 from dglib.storage.locks import locked
 from dglib.study.search import Entry
 from dglib.tasks import find_metric
-from dglib.training.config import OPERATIONAL, Config
+from dglib.training.config import OPERATIONAL, Config, load_user_references
+from dglib.training.inputs import columns_of, reversing_inputs
 from dglib.training.presets import find_preset, preset_values
-from dglib.training.resolving import load_user_references
-from dglib.training.reversal import columns_of, reversing_inputs
 from dglib.training.run import Run
 
 if TYPE_CHECKING:

@@ -1,15 +1,37 @@
-"""The backbones that timm builds."""
+"""The backbones that timm builds, and their weights from the hub or from a local file.
 
+DINOv2's weights are read as its authors publish them, and renamed for timm's vision transformer:
+Oquab et al., DINOv2: learning robust visual features without supervision, TMLR 2024.
+"""
+
+import hashlib
+import pickle
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
+from torch import Tensor, nn
 
 from dglib.errors import DglibError, some
-from dglib.models import dinov2
 from dglib.models.factories import is_user_backbone
 from dglib.models.featurizer import Featurizer, evenly_spaced_stages
 from dglib.models.small import BUILTIN_BACKBONES
-from dglib.models.weights import load_weights
+
+DINOV2, DINOV2_REPOSITORY = "dinov2-small", "facebook/dinov2-small"
+DINOV2_IN_TIMM = "vit_small_patch14_dinov2"
+_DINOV2_TIMM_NAMES = {
+    "embeddings.position_embeddings": "pos_embed",
+    "embeddings.patch_embeddings.projection": "patch_embed.proj",
+    "embeddings.": "",
+    "encoder.layer.": "blocks.",
+    "attention.output.dense": "attn.proj",
+    "attention.attention": "attn",
+    "layer_scale": "ls",
+    "lambda1": "gamma",
+    "layernorm": "norm",
+}
 
 
 def is_timm(backbone: str) -> bool:
@@ -18,8 +40,8 @@ def is_timm(backbone: str) -> bool:
 
 def pin_tag(backbone: str) -> str:
     """Add timm's default weights tag to a bare name, since that default changes over time."""
-    if backbone.lower() in (dinov2.NAME, dinov2.REPOSITORY):
-        return dinov2.NAME
+    if backbone.lower() in (DINOV2, DINOV2_REPOSITORY):
+        return DINOV2
     if not is_timm(backbone) or "." in backbone:
         return backbone
     tag = getattr(_timm_config(backbone), "tag", None)
@@ -33,7 +55,7 @@ def _timm_config(backbone: str) -> Any:
     if not timm.is_model(family):
         raise DglibError(
             f"Unknown backbone {backbone!r}. "
-            f"Choose {', '.join(BUILTIN_BACKBONES)}, {dinov2.NAME} or a name in timm.list_models()."
+            f"Choose {', '.join(BUILTIN_BACKBONES)}, {DINOV2} or a name in timm.list_models()."
         )
     try:
         return timm.models.get_pretrained_cfg(backbone)
@@ -52,18 +74,18 @@ def timm_featurizer(
     import timm
 
     pretrained = pretrained and not file
-    dino = backbone == dinov2.NAME
-    name = dinov2.TIMM_MODEL if dino else backbone
+    dino = backbone == DINOV2
+    name = DINOV2_IN_TIMM if dino else backbone
     fixed = getattr(_timm_config(name), "fixed_input_size", False)
     options: dict[str, Any] = {"img_size": shape[1:]} if fixed else {}
     try:
         body: Any = timm.create_model(name, pretrained and not dino, num_classes=0, **options)
         if pretrained and dino:
-            body.load_state_dict(dinov2.weights(body.patch_embed.grid_size))
+            body.load_state_dict(dinov2_weights(body.patch_embed.grid_size))
     except Exception as error:  # the hub's client raises many unrelated types
         if not pretrained:
             raise
-        repository = dinov2.REPOSITORY if dino else f"timm/{backbone}"
+        repository = DINOV2_REPOSITORY if dino else f"timm/{backbone}"
         raise DglibError(
             f"Cannot get the weights of {backbone} ({type(error).__name__}). Where huggingface.co "
             f"is in reach, run `hf download {repository}` and copy HF_HOME, or set weights=FILE."
@@ -77,3 +99,62 @@ def timm_featurizer(
     mean, std = (torch.tensor(body.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
     featurizer.normalise_by(255 * mean, 255 * std)
     return featurizer
+
+
+def weights_digest(file: str) -> str:
+    if not (path := Path(file)).is_file():
+        raise DglibError(f"There is no file of weights {file}.")
+    return _digest(path, path.stat().st_size, path.stat().st_mtime_ns)
+
+
+@cache
+def _digest(path: Path, *version: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:12]
+
+
+def load_weights(body: nn.Module, file: str, backbone: str) -> None:
+    """Every weight must be there. Others, such as a classifier's, are passed over."""
+    state = {key.removeprefix("module."): value for key, value in _tensors(file).items()}
+    needed = body.state_dict()
+    unfit = [
+        key
+        for key, own in needed.items()
+        if getattr(state.get(key), "shape", None) != own.shape and "num_batches_tracked" not in key
+    ]
+    if unfit:
+        raise DglibError(f"{file} does not fit {backbone}: {some(unfit)} is absent or misshapen.")
+    body.load_state_dict({key: state.get(key, own) for key, own in needed.items()})
+
+
+def _tensors(file: str) -> dict[str, Tensor]:
+    """No code in the file is run."""
+    try:
+        if file.endswith(".safetensors"):
+            return safetensors.torch.load_file(file)
+        state = torch.load(file, map_location="cpu", weights_only=True)
+        return dict(state.get("state_dict", state.get("model", state)))
+    except (
+        *(safetensors.SafetensorError, pickle.UnpicklingError, EOFError, KeyError, IndexError),
+        *(RuntimeError, AttributeError, TypeError),
+    ):
+        raise DglibError(f"{file} is neither safetensors nor a saved state_dict.") from None
+
+
+def dinov2_weights(grid: tuple[int, int]) -> dict[str, Tensor]:
+    """For images of `grid` patches: the position embeddings are resampled to fit."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+    from timm.layers import resample_abs_pos_embed
+
+    state = {}
+    for name, tensor in load_file(hf_hub_download(DINOV2_REPOSITORY, "model.safetensors")).items():
+        for theirs, ours in _DINOV2_TIMM_NAMES.items():
+            name = name.replace(theirs, ours)
+        state[name] = tensor
+    del state["mask_token"]  # used in pre-training only
+    for name in [name for name in state if ".query." in name]:
+        parts = [state.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+        state[name.replace("query", "qkv")] = torch.cat(parts)
+    state["pos_embed"] = resample_abs_pos_embed(state["pos_embed"], list(grid), antialias=False)
+    return state

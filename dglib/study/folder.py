@@ -8,7 +8,7 @@ import numpy as np
 
 from dglib.errors import DglibError
 from dglib.storage.formats import refuse_another, refuse_other_data
-from dglib.study import description, grids, records
+from dglib.study import grids, records
 from dglib.study.records import Key, Record
 from dglib.study.request import Request
 from dglib.tasks import METRICS, stored_scale
@@ -20,7 +20,7 @@ from dglib.training.run import RESULT
 
 def earlier_work(out: Path) -> tuple[dict[str, Any] | None, dict[Key, Record]]:
     """The description and the records. If no run got anywhere, corrected data may start anew."""
-    about, done = description.read(out), records.read(out)
+    about, done = grids.read_description(out), records.read(out)
     saved = any(out.glob("runs/*/checkpoint*.pt")) or any(out.glob(f"runs/*/{RESULT}"))
     if saved or any(run.status != "failed" for run in done.values()):
         return about, done

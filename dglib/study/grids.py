@@ -1,14 +1,18 @@
-"""A grid is what one call of `sweep` asks for: algorithms, targets, trials and seeds."""
+"""What a sweep was asked for: a grid for each call, and `sweep.json` for all of them."""
 
 from collections.abc import Container, Iterable, Iterator
 from itertools import islice, product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dglib.errors import DglibError
-from dglib.storage.formats import Optional
+from dglib.storage.files import damaged
+from dglib.storage.formats import Optional, read_stored
+from dglib.study import records
 from dglib.study.records import Key, Target
+from dglib.tasks import SCALE_SHAPE
 
 Grid = dict[str, Any]
 MOST_TRIALS, MOST_SEEDS, MOST_RUNS = 10_000, 10_000, 1_000_000
@@ -19,6 +23,17 @@ SHAPE = {
     "seeds": int | list,
     "leave_one_out": bool,
     "ensemble": Optional(bool),
+}
+_DESCRIPTION_SHAPE = {
+    **dict.fromkeys(("dataset", "preset", "split", "fingerprint"), str),
+    "domains": [str],
+    "preset_values": Optional(dict),
+    "metric": Optional(SCALE_SHAPE),
+    "grids": [SHAPE],
+    "algorithms": {str: {"backbone": str, "freeze": bool, "pretrained": bool}},
+    "constant": Optional({str: float | None}),
+    "code": Optional({str: {str: str}}),
+    "overrides": Optional({str: dict}),
 }
 
 
@@ -92,3 +107,20 @@ def _shrunk(grid: Grid, asked: Grid) -> Grid:
         if all(item in grid[axis] for item in asked[axis]):
             shrunk[axis] = asked[axis]
     return shrunk
+
+
+def read_description(folder: Path) -> dict[str, Any] | None:
+    path = folder / records.SWEEP
+    if not path.is_file():
+        return None
+    about = read_stored(path, records.FORMAT, _DESCRIPTION_SHAPE)
+    if not about["grids"]:
+        raise damaged(path, "it asks for no runs.")
+    for grid in about["grids"]:
+        if not all(target and {*target} <= {*about["domains"]} for target in grid["targets"]):
+            raise damaged(path, "a target is none of its domains.")
+        try:
+            check_size(grid, about["domains"])
+        except DglibError as error:
+            raise damaged(path, error) from None
+    return about

@@ -20,10 +20,9 @@ from dglib.study.records import Key, Record, run_folder
 from dglib.study.search import Entry
 from dglib.tasks import METRICS, Scale
 from dglib.tracking import Callback
-from dglib.training.config import newer_keys
+from dglib.training.config import load_user_references, newer_keys
 from dglib.training.plan import Plan, make_plan
 from dglib.training.presets import values_in_folder
-from dglib.training.resolving import load_user_references
 from dglib.training.run import RESULT
 
 

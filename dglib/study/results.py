@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from dglib.errors import DglibError, unknown
-from dglib.study import description, domainbed, records
+from dglib.study import domainbed, grids, records
 from dglib.study.grids import Grid, seeds_of
 from dglib.study.records import Key, Record, Target
 from dglib.study.selection import RULES, Choice, Rivals, best
@@ -39,7 +39,7 @@ class Results:
     @classmethod
     def _open_all(cls, folder: Path) -> list[Self]:
         folder = folder.expanduser()
-        if about := description.read(folder):
+        if about := grids.read_description(folder):
             return [cls(about, records.read(folder), folder)]
         if found := domainbed.read(folder):
             return [cls(about, runs, folder) for about, runs in found]

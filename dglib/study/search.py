@@ -9,9 +9,8 @@ from dglib import algorithms
 from dglib.algorithms import Algorithm
 from dglib.hparams import assignments
 from dglib.seeding import stream
-from dglib.training.config import Config
+from dglib.training.config import Config, load_user_references
 from dglib.training.plan import Plan
-from dglib.training.resolving import load_user_references
 
 _SEPARATOR = re.compile(r"(?<!\.py):(?![\\/])")  # not the colon of file.py:Class, or of a drive
 

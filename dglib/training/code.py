@@ -7,7 +7,7 @@ from dglib.algorithms import Algorithm, name_of
 from dglib.data.domains import Domains
 from dglib.errors import DglibError
 from dglib.models.factories import Factory
-from dglib.models.weights import weights_digest
+from dglib.models.pretrained import weights_digest
 from dglib.training.config import Config
 from dglib.user_code.digests import ESCAPE, code_digest
 

@@ -1,25 +1,108 @@
-"""Scoring a network. This is the only code in training that reads the target's examples."""
+"""Scoring a network. This is the only code in training that reads the target's examples.
 
-from collections.abc import Iterator
+Where batch norm trains, a training pass uses its batch's statistics and stores none. The stored
+ones, which predictions use, are measured from the sources whenever a network is scored. So they
+fit the weights that are scored, whether averaged or adapted, and no inner loop leaves a trace.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dglib import discrepancy
-from dglib.data.batches import Feed
+from dglib.data.batches import Batch, Feed
 from dglib.data.domains import Splits
+from dglib.data.splits import redrawn
 from dglib.models import Network
+from dglib.models.featurizer import batch_norms
 from dglib.models.network import reads_whole_batch
 from dglib.seeding import stream
+from dglib.tasks import METRICS, Metric, Scale, Task, metrics_of
 from dglib.training.inputs import evenly_spaced
-from dglib.training.scores import Predicted, Predictions
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+Row = dict[str, Any]  # of a history. A metric is None where it is undefined.
 MEASURED_ROWS = 1000  # at most, per domain, for the held-out discrepancy
 LOSS_ROWS = 500  # at most, per source, for the validation loss that SWAD watches
+BATCH_NORM_EXAMPLES = 480  # that the statistics are measured on
+RESAMPLES, MOST_RESAMPLED, LEVEL = 1000, 5000, 0.9  # of more rows, that many are drawn
+
+
+class Predicted(NamedTuple):
+    predictions: np.ndarray
+    y: np.ndarray
+
+    def part(self, rows: slice) -> "Predicted":
+        return Predicted(self.predictions[rows], self.y[rows])
+
+    def score(self, metric: Metric) -> float | None:
+        if not np.isfinite(self.predictions).all():
+            return None
+        value = float(metric.score(self.predictions, self.y))
+        return value if math.isfinite(value) else None
+
+
+def _pooled(parts: Iterable[Predicted]) -> Predicted:
+    return Predicted(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@dataclass
+class Predictions:
+    """On each source's validation rows, and on each target's training rows and then the rest."""
+
+    task: Task
+    sources: dict[str, Predicted]
+    targets: dict[str, Predicted]
+    training_rows: dict[str, int]  # how many each target has
+
+    @property
+    def sources_are_finite(self) -> bool:
+        return all(np.isfinite(part.predictions).all() for part in self.sources.values())
+
+    def _pools(self) -> dict[str, Predicted]:
+        groups = {"val": self.sources, "target": self.targets}
+        return {name: _pooled(group.values()) for name, group in groups.items() if group}
+
+    def history_row(self, metric: Metric) -> Row:
+        """A column that names no metric is in the one that selects."""
+        named = {name: METRICS[name] for name in self.task.always_recorded}
+        named[metric.scale.name] = metric
+        row = {
+            f"{pool}_{name}": predicted.score(each)
+            for pool, predicted in self._pools().items()
+            for name, each in named.items()
+        }
+        parts = {}
+        if self.targets:
+            # The oracle rule chooses on the target's validation part, and is scored on the rest.
+            cuts = [(self.targets[name], count) for name, count in self.training_rows.items()]
+            parts["oracle_val"] = _pooled(whole.part(slice(cut, None)) for whole, cut in cuts)
+            parts["oracle_test"] = _pooled(whole.part(slice(cut)) for whole, cut in cuts)
+        parts |= {f"val/{name}": part for name, part in self.sources.items()}
+        parts |= {f"target/{name}": part for name, part in self.targets.items()}
+        return row | {key: part.score(metric) for key, part in parts.items() if len(part.y)}
+
+    def all_metrics(self, selecting: Metric) -> dict[str, Any]:
+        """result["metrics"]: every metric of the task, by name."""
+        metrics = metrics_of(self.task.name) | {selecting.scale.name: selecting}
+
+        def scores(part: Predicted) -> dict[str, float | None]:
+            return {name: part.score(metric) for name, metric in metrics.items()}
+
+        found: dict[str, Any] = {name: scores(pool) for name, pool in self._pools().items()}
+        if len(self.targets) > 1:
+            found["each_target"] = {name: scores(part) for name, part in self.targets.items()}
+        return found
 
 
 @contextmanager
@@ -97,3 +180,66 @@ def discrepancies(
     unseen = [some_of(np.concatenate(parts)) for parts in targets.values()]
     found["target"] = [discrepancy.measure(a, b, rng) for a in unseen for b in seen]
     return {key: fmean(values) for key, values in found.items() if values}
+
+
+def measure_batch_norm(network: Network, batches: Iterable[Batch]) -> None:
+    featurizer = network.featurizer
+    layers = [layer for layer in batch_norms(featurizer) if layer not in featurizer.frozen_norms]
+    for layer in layers:
+        layer.reset_running_stats()
+    with evaluating(network):
+        for count, batch in enumerate(batches, 1):
+            for layer in layers:
+                layer.train()
+                layer.momentum = 1 / count
+            featurizer(batch.x.flatten(0, 1))
+
+
+def _recall(label: int) -> Callable[[np.ndarray, np.ndarray], float]:
+    return lambda p, y: np.mean(p[y == label].argmax(1) == label) if (y == label).any() else np.nan
+
+
+OF_TWO_CLASSES = {
+    name: Metric(Scale(name, name, percent=True), "classification", _recall(label), of_labels=True)
+    for name, label in {"sensitivity": 1, "specificity": 0}.items()
+}
+
+
+def assess(
+    predictions: np.ndarray, labels: np.ndarray | None, y: np.ndarray, group: np.ndarray | None
+) -> "pd.DataFrame":
+    """`labels` are the predicted ones, or None in regression. Groups are redrawn whole."""
+    import pandas as pd
+
+    metrics = metrics_of("regression" if labels is None else "classification")
+    metrics |= OF_TWO_CLASSES if labels is not None and predictions.shape[1] == 2 else {}
+    one_hot = predictions if labels is None else np.equal.outer(labels, range(predictions.shape[1]))
+    share = min(1, MOST_RESAMPLED / len(y))
+    draws = redrawn(np.arange(len(y)), group, RESAMPLES, stream("evaluate"), share)
+    rows = {}
+    for name, metric in metrics.items():
+        p = one_hot if metric.of_labels else predictions
+        value = metric.score(p, y)
+        moves = np.array([metric.score(p[drawn], y[drawn]) - value for drawn in draws])
+        moves = moves[~np.isnan(moves)] * share**0.5
+        ends = (
+            np.quantile(moves, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]) if len(moves) else [np.nan] * 2
+        )
+        low, high = value + np.array(ends)
+        if low == high and metric.bounds == (0, 1) and value in (0, 1):
+            # No redraw of a perfect score has a mistake, so the bound is the binomial one.
+            fewest = np.bincount(y)[np.unique(y)].min()
+            reach = 1 - (1 - LEVEL) ** (1 / fewest)
+            low, high = max(0, value - reach), min(1, value + reach)
+        rows[name] = value, low, high
+    return pd.DataFrame.from_dict(rows, "index", columns=["value", "low", "high"])
+
+
+def as_text(scores: "pd.DataFrame") -> str:
+    lines = []
+    for name, *figures in scores.itertuples():
+        scale = (METRICS | OF_TWO_CLASSES)[name].scale
+        value, low, high = (scale.text(None if np.isnan(each) else each) for each in figures)
+        interval = "" if low == "undefined" else f"  (90% interval: {low} to {high})"
+        lines.append(f"{scale.words:<18} {value:>7}{interval}")
+    return "\n".join(lines)

@@ -8,11 +8,11 @@ from dglib.errors import DglibError
 from dglib.storage.files import write_json
 from dglib.storage.formats import read_stored, refuse_another, refuse_other_data
 from dglib.training import checkpoints
+from dglib.training.checkpoints import Unresumable
 from dglib.training.code import refuse_edits
 from dglib.training.config import identifying
 from dglib.training.plan import Plan
 from dglib.training.run import FORMAT, HISTORY, REQUEST_SHAPE, RESULT, WEIGHTS, Run
-from dglib.training.state import Unresumable
 from dglib.training.trainer import Trainer
 
 MARKER = "unfinished"  # from format 2 on, it holds the request

@@ -10,8 +10,7 @@ import torch
 from dglib.data.cache import cache_path, cached_array
 from dglib.data.examples import Rows
 from dglib.models import Featurizer, resnets, to_device
-from dglib.models.pretrained import timm_featurizer
-from dglib.models.weights import weights_digest
+from dglib.models.pretrained import timm_featurizer, weights_digest
 from dglib.training.devices import threads
 
 

@@ -19,9 +19,8 @@ from dglib.models.small import BUILTIN_BACKBONES
 from dglib.tasks import TASKS, Metric, find_metric
 from dglib.tracking import Callback
 from dglib.training.code import Digests, digests
-from dglib.training.config import Config
+from dglib.training.config import Config, resolve
 from dglib.training.presets import find_preset, preset_values
-from dglib.training.resolving import resolve
 
 MOST_SOURCES = 100
 

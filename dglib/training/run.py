@@ -23,17 +23,15 @@ from dglib.data.preprocessing import Preprocessor
 from dglib.errors import DataWarning, DglibError
 from dglib.models import Architecture, Network, to_device
 from dglib.models.factories import as_backbone, is_user_backbone
-from dglib.models.weights import weights_digest
+from dglib.models.pretrained import weights_digest
 from dglib.storage.files import atomic, damaged, read_bytes, read_json, write_json
 from dglib.storage.formats import Optional, check_shape, read_stored
 from dglib.tasks import SCALE_SHAPE, stored_scale
 from dglib.training import devices
-from dglib.training.assessment import assess
-from dglib.training.evaluation import embed
+from dglib.training.evaluation import Row, assess, embed
 from dglib.training.export import export
 from dglib.training.frozen import FrozenBackbone
 from dglib.training.plan import Plan
-from dglib.training.scores import Row
 
 if TYPE_CHECKING:
     import pandas as pd

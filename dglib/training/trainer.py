@@ -23,14 +23,12 @@ from dglib.models.featurizer import batch_norms
 from dglib.models.small import BUILTIN_BACKBONES
 from dglib.progress import Progress
 from dglib.seeding import stream
-from dglib.training import batch_norm, devices, evaluation, gradients, schedule
+from dglib.training import devices, evaluation, gradients, schedule
 from dglib.training.averaging import averager
-from dglib.training.checkpoints import Checkpointer
-from dglib.training.inputs import build_network
+from dglib.training.checkpoints import AlgorithmState, Checkpointer
+from dglib.training.evaluation import Predictions, Row
+from dglib.training.inputs import build_network, hide_columns
 from dglib.training.plan import Plan
-from dglib.training.reversal import hide_columns
-from dglib.training.scores import Predictions, Row
-from dglib.training.state import AlgorithmState
 
 READ_EVERY = 50  # steps between reads of the losses: a read makes the host wait for the device
 
@@ -186,8 +184,8 @@ class Trainer:
         config, rows = self.plan.config, self.plan.training_rows
         if config.batch_norm == "train" and batch_norms(network.featurizer):
             plain = batches(self.feed, rows, config.batch_size, False, (self.plan.seed, "norm"))
-            count = math.ceil(batch_norm.EXAMPLES / (config.batch_size * len(rows)))
-            batch_norm.measure_statistics(network, islice(plain, count))
+            count = math.ceil(evaluation.BATCH_NORM_EXAMPLES / (config.batch_size * len(rows)))
+            evaluation.measure_batch_norm(network, islice(plain, count))
 
     def _validation_loss(self) -> float:
         self._measure_batch_norm(self.algorithm.network)

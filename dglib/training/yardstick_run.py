@@ -17,10 +17,9 @@ from dglib.errors import DglibError
 from dglib.models import Architecture, Network
 from dglib.models.architecture import NO_BACKBONE
 from dglib.training import devices, evaluation
-from dglib.training.inputs import class_weights, fit_scaling, model_inputs
+from dglib.training.inputs import class_weights, fit_scaling, hide_columns, model_inputs
 from dglib.training.plan import Plan
 from dglib.training.reliance import with_profile
-from dglib.training.reversal import hide_columns
 from dglib.training.run import CPU, Run, run_metadata, selected_results
 from dglib.training.trainer import saved_weights
 

@@ -12,7 +12,7 @@ import plotly.graph_objects as go
 from PIL import Image
 
 from dglib.data.benchmarks import pacs
-from dglib.data.benchmarks.layouts import image_root
+from dglib.data.benchmarks.entry import image_root
 from dglib.data.images.decoding import decode
 from dglib.errors import DglibError
 from dglib.reproduction.claims import CLAIMS, Comparison

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dglib.data.benchmarks.entry import Benchmark, Files, remotes
-from dglib.data.benchmarks.layouts import find_pairs
+from dglib.data.benchmarks.entry import Benchmark, Files, find_pairs, remotes
 from dglib.data.domains import Domains
 from dglib.errors import DglibError, some
 from dglib.storage.files import read_bytes

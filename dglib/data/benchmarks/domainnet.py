@@ -5,8 +5,7 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
-from dglib.data.benchmarks.entry import Benchmark, Files, remotes
-from dglib.data.benchmarks.layouts import find_pairs, image_root, need_root
+from dglib.data.benchmarks.entry import Benchmark, Files, find_pairs, image_root, need_root, remotes
 from dglib.data.domains import Domains
 from dglib.data.images.lists import read_lists
 from dglib.errors import DglibError, note, some

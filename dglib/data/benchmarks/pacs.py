@@ -4,8 +4,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from dglib.data.benchmarks.entry import Benchmark, Files, Remote
-from dglib.data.benchmarks.layouts import find_pairs, image_root, need_root
+from dglib.data.benchmarks.entry import Benchmark, Files, Remote, find_pairs, image_root, need_root
 from dglib.data.domains import Domains
 from dglib.data.images.folders import read_folder
 from dglib.data.images.lists import read_lists

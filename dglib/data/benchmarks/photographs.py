@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from dglib.data.benchmarks.entry import Benchmark, Files
-from dglib.data.benchmarks.layouts import need_root
+from dglib.data.benchmarks.entry import Benchmark, Files, need_root
 from dglib.data.domains import Domains
 from dglib.data.images.folders import read_folder
 

@@ -6,8 +6,7 @@ import numpy as np
 from torch.utils.data import Dataset
 
 from dglib.data.arrays.preprocessor import ArrayPreprocessor
-from dglib.data.datasets.examples import Datasets
-from dglib.data.datasets.reading import DatasetRows, borrowed_generators, read
+from dglib.data.datasets.examples import DatasetRows, Datasets, borrowed_generators, read
 from dglib.data.examples import Rows
 from dglib.errors import DglibError
 

@@ -1,4 +1,4 @@
-"""Image files as a data set's examples."""
+"""Image files as a data set's examples, and the folder that their paths start from."""
 
 import hashlib
 import os
@@ -125,3 +125,18 @@ class ImageFiles(Examples):
 
     def name_of(self, row: int) -> str:
         return self.names[row]
+
+
+def images_root(folder: Path, files: Sequence[str]) -> Path | None:
+    """The list's own folder, the one above, or a folder in either, such as `images`."""
+    folder, sample = folder.absolute(), files[:: len(files) // 100 + 1]
+
+    def holding(places: Sequence[Path]) -> list[Path]:
+        return [place for place in places if any(os.path.exists(place / file) for file in sample)]
+
+    if near := holding([folder, folder.parent]):
+        return near[0]
+    for above in folder, folder.parent:
+        if len(inside := holding([each for each in above.glob("*") if each.is_dir()])) == 1:
+            return inside[0]
+    return None

@@ -8,8 +8,7 @@ import numpy as np
 
 from dglib.data.domains import Domains
 from dglib.data.images.decoding import is_image
-from dglib.data.images.files import ImageFiles
-from dglib.data.images.roots import images_root
+from dglib.data.images.files import ImageFiles, images_root
 from dglib.data.naming import named
 from dglib.data.spelling import comparable_name
 from dglib.data.splits import PARTS

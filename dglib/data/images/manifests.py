@@ -6,8 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from dglib.data.images.decoding import is_image
-from dglib.data.images.files import ImageFiles
-from dglib.data.images.roots import images_root
+from dglib.data.images.files import ImageFiles, images_root
 from dglib.data.spelling import comparable_name
 from dglib.data.tables.parsing import read_names
 from dglib.data.tables.sheets import NoHeader, Sheet, read_sheet
