@@ -178,3 +178,14 @@ def test_evaluate_takes_numbers_and_images(folder):
     assert run.evaluate(NEW).value["rmse"] == pytest.approx(rmse)
     run = dglib.train(folder, "d", preset="smoke")
     assert run.evaluate(folder / "d").value["accuracy"] == run.target_accuracy
+
+
+@pytest.mark.parametrize("unit, options", [("domain", {}), ("patient", {"group": "patient"})])
+def test_a_column_that_describes_a_site_or_a_patient_may_be_constant(unit, options):
+    rng, patient = np.random.default_rng(0), np.repeat(range(40), 50)
+    table = pd.DataFrame({"age": rng.uniform(30, 90, 40)[patient], "x": rng.normal(size=2000)})
+    table["label"] = (table.age + 10 * rng.normal(size=2000) > 60).astype(int)
+    table["domain"] = patient % 4
+    table[unit] = patient
+    run = dglib.train(dglib.load(table, **options), algorithm="linear")
+    assert remarks(run, table[["x"]][:30].assign(age=63.0)) == []

@@ -64,7 +64,12 @@ class Preprocessor:
         return X, []
 
     def profile(
-        self, x: Any, rows: np.ndarray, domain: np.ndarray, reliance: Callable[[], dict[str, float]]
+        self,
+        x: Any,
+        rows: np.ndarray,
+        domain: np.ndarray,
+        group: np.ndarray | None,
+        reliance: Callable[[], dict[str, float]],
     ) -> dict[str, Any]:
         """What `check` needs to know of the training rows, as further keys of result.json."""
         return {}

@@ -55,7 +55,9 @@ def with_profile(run: Run, plan: Plan) -> Run:
             )
         }
 
-    preprocessor, rows = plan.preprocessor, plan.fitted_rows
+    preprocessor, data = plan.preprocessor, plan.data
     if plan.is_profiled:
-        run.result |= preprocessor.profile(plan.data.x, rows, plan.data.domain[rows], reliance)
+        run.result |= preprocessor.profile(
+            data.x, plan.fitted_rows, data.domain, data.group, reliance
+        )
     return run

@@ -22,8 +22,9 @@ PROFILE_SHAPE: dict[str, Any] = {
     "unread": float,
     "medians": [float],
     "sizes": [float],
+    "is_coded": bool,
+    "can_be_constant": bool,
 }
-PROFILE_SHAPE |= {"is_coded": bool}
 
 Column = Mapping[str, Any]  # as the run stores it
 
@@ -44,19 +45,35 @@ class Difference(NamedTuple):
 
 
 def profile(
-    column: Column, cells: Cells, sites: list[np.ndarray], reliance: float
+    column: Column,
+    cells: Cells,
+    sites: list[np.ndarray],
+    groups: np.ndarray | None,
+    reliance: float,
 ) -> dict[str, Any]:
     """What the training sites prepared the model for. `sites` has each one's rows of `cells`."""
     enough = np.clip(len(cells.values) / 20, ENOUGH_ROWS, 5 * ENOUGH_ROWS)  # to teach the model
     sites = [rows for rows in sites if len(rows) >= enough] or [np.concatenate(sites)]
     known = [cells.values[rows][~cells.unread[rows]] for rows in sites] if "range" in column else []
+    describes_a_site = any(len(values) > 1 and np.ptp(values) == 0 for values in known)
     return {
+        "can_be_constant": describes_a_site or bool(known and _describes_a_group(cells, groups)),
         "reliance": round(reliance, 6),
         "is_coded": len(np.unique(cells.values[~cells.unread])) < MANY_VALUES,
         "unread": max(float(cells.unread[rows].mean()) for rows in sites),
         "medians": _ends([float(np.median(values)) for values in known if len(values)]),
         "sizes": _ends([size(values) for values in known if values.any()]),
     }
+
+
+def _describes_a_group(cells: Cells, groups: np.ndarray | None) -> bool:
+    """Whether it seldom changes between the rows of one patient, as age does."""
+    if groups is None:
+        return False
+    order = np.argsort(groups, kind="stable")
+    same_group = np.diff(groups[order]) == 0
+    changes = (np.diff(cells.values[order]) != 0)[same_group]
+    return bool(len(changes) >= ENOUGH_ROWS and changes.mean() < 0.5)
 
 
 def _ends(values: list[float]) -> list[float]:
@@ -134,7 +151,7 @@ def _shift(column: Column, values: np.ndarray, trained: Mapping[str, Any]) -> It
         # A column of little weight can still swamp the others, if it is far enough off.
         swamps = reliance**0.5 * np.quantile(z, 0.75) >= 2
         yield Difference(reliance, ranges, bool(reliance >= LEANS_ON or swamps))
-    elif len(values) >= ENOUGH_ROWS and values.min() == values.max():
+    elif len(values) >= ENOUGH_ROWS and np.ptp(values) == 0 and not trained["can_be_constant"]:
         yield Difference(reliance, f"is constant: it {ranges}", is_lost=not trained["is_coded"])
     elif trained["medians"] and len(values) >= 3:
         least, most = trained["medians"]

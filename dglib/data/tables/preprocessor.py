@@ -134,14 +134,20 @@ class TablePreprocessor(Preprocessor):
         return found
 
     def profile(
-        self, x: Any, rows: np.ndarray, domain: np.ndarray, reliance: Callable[[], dict[str, float]]
+        self,
+        x: Any,
+        rows: np.ndarray,
+        domain: np.ndarray,
+        group: np.ndarray | None,
+        reliance: Callable[[], dict[str, float]],
     ) -> dict[str, Any]:
-        shares, sites = reliance(), rows_by_number(domain)
+        shares, sites = reliance(), rows_by_number(domain[rows])
+        groups = None if group is None else group[rows]
         total = max(sum(shares.values()), 1e-9)  # columns that go together each show too little
         shares = {name: share / total for name, share in shares.items()}
         least = min(shares.values())  # for the columns of a wide table that were not measured
         profiles = {
-            name: new_site.profile(column, cells, sites, shares.get(repr(name), least))
+            name: new_site.profile(column, cells, sites, groups, shares.get(repr(name), least))
             for name, (column, cells) in self._cells(x[rows]).items()
         }
         return {"profiles": profiles}
