@@ -4,7 +4,7 @@ THREADS ?= 1
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test browser lint lab notebooks site claims benchmarks gpu-check
+.PHONY: demo test check browser lint lab notebooks site claims benchmarks gpu-check
 
 demo: .venv/installed
 	mkdir -p runs/demo
@@ -16,6 +16,12 @@ demo: .venv/installed
 test: lint
 	OMP_NUM_THREADS=$(THREADS) $(BIN)/pytest -n $(WORKERS) --dist loadscope --no-loadscope-reorder \
 		--nbval --nbval-current-env --nbval-sanitize-with tests/nbval.cfg tests notebooks $(ARGS)
+
+# Lint, and the tests of the algorithms and the loop.
+check: lint
+	OMP_NUM_THREADS=$(THREADS) $(BIN)/pytest -n $(WORKERS) tests/algorithms tests/test_imports.py \
+		tests/training/test_training.py tests/training/test_recipes.py \
+		tests/storage/test_format_2.py $(ARGS)
 
 # Needs Chromium. ARGS="02 05" picks notebooks.
 browser: .venv/installed-dev

@@ -11,7 +11,7 @@ import torch
 from dglib import Domains
 from dglib.storage.files import read_json, write_json
 from dglib.training import devices
-from dglib.training.inputs import model_inputs
+from dglib.training.inputs import make_feed
 from dglib.training.plan import make_plan
 from dglib.training.trainer import Trainer
 
@@ -20,7 +20,7 @@ def trainer_for(data: Domains, algorithm: str, device: torch.device, **config: A
     """The `paper` preset, with the last domain as the target."""
     plan = make_plan(data, data.domains[-1], algorithm, "paper", 0, config)
     with devices.seeded(0, device):
-        return Trainer(plan, model_inputs(plan, device), device)
+        return Trainer(plan, make_feed(plan, device))
 
 
 def seconds_per_call(

@@ -192,9 +192,7 @@ SCALE_SHAPE = {"name": str, "words": str, "higher_is_better": bool, "percent": b
 
 
 def stored_scale(stored: dict[str, Any]) -> Scale:
-    """Of a run's result or a sweep's description. Format 1 knew accuracy alone."""
-    if "metric" not in stored:
-        return ACCURACY
+    """Return the scale of the metric in a run's result or a sweep's description."""
     return Scale(**{key: stored["metric"][key] for key in SCALE_SHAPE})
 
 

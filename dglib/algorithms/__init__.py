@@ -60,7 +60,6 @@ def head_name(algorithm: type[Algorithm]) -> str:
 
 def head_maker(head: str, own: type[Algorithm] | None) -> type[Algorithm]:
     """The class that makes a stored classifier. A user's has to be given as `own`."""
-    head = "mtl" if head == "marginal" else head  # its name in format 1
     if head == "linear":
         return Algorithm
     if head in (known := ALGORITHMS | YARDSTICKS):

@@ -19,7 +19,7 @@ PREPROCESSORS: dict[str, type[Preprocessor]] = {
 
 def restore_preprocessor(result: dict[str, Any], path: Path) -> Preprocessor:
     """From what `Preprocessor.stored` put into the result at `path`."""
-    kind = "arrays" if result["input_kind"] == "words" else result["input_kind"]  # in format 1
+    kind = result["input_kind"]
     if kind not in PREPROCESSORS:
         raise damaged(path, f"{kind!r} is no kind of input.")
     check_shape(result, PREPROCESSORS[kind].fitted_shape, path)

@@ -137,7 +137,7 @@ def _check(data: Domains, minutes: object, threshold: object, config: dict[str, 
 def _shortlist(trials: Trials, has_sites: bool) -> list[Candidate]:
     """Without `has_sites` the domains are mere folds or pools, which no method can learn from."""
     plan, data = trials.plan(Candidate(LINEAR, "linear"), []), trials.data
-    x = trials.inputs(plan)
+    x = trials.feed(plan).x
     vectors = len(x.shape) == 2 and not plan.config.freeze
     is_open = vectors and has_sites and _Reversing.parse(trials.config).drop_reversing is None
     reversing = columns_of(plan, reversing_inputs(plan, x)) if is_open else ()

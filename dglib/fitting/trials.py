@@ -25,8 +25,8 @@ from dglib.models import to_device
 from dglib.storage.files import atomic, damaged
 from dglib.study.search import Entry
 from dglib.tasks import Metric
-from dglib.training import devices, evaluation, reliance
-from dglib.training.inputs import model_inputs
+from dglib.training import evaluation, reliance
+from dglib.training.inputs import make_feed
 from dglib.training.plan import Plan, make_plan
 from dglib.training.run import Run
 from dglib.training.train import execute
@@ -85,12 +85,13 @@ class Trials:
             return self.preset_values.get("eval_every", 0)
         return max(1, int(float(settings["steps"])) // 20)
 
-    def inputs(self, plan: Plan) -> Rows:
+    def feed(self, plan: Plan) -> Feed:
+        """Prepare a plan's data. Building a cache of images does not count against the budget."""
         started = time.monotonic()
-        x = model_inputs(plan, devices.pick_device(plan.config.device))
+        feed = make_feed(plan)
         if plan.preprocessor.has_store:
             self.budget.started += time.monotonic() - started
-        return x
+        return feed
 
     def run(self, candidates: list[Candidate]) -> None:
         """The constant and the linear model always run."""
@@ -191,15 +192,12 @@ class Trials:
     def _fold(self, candidate: Candidate, hidden: list[str], deadline: float) -> Part:
         before, path = self.budget.left, self._path(candidate, hidden)
         plan = replace(self.plan(candidate, hidden), deadline=deadline, is_profiled=False)
-        x, device = self.inputs(plan), devices.pick_device(plan.config.device)
-        name = f"{candidate.name}, hiding {hidden[0]}"
-        run = execute(
-            replace(plan, name_in_sweep=name), path and path.with_suffix(""), self.progress
-        )
-        targets, feed = plan.splits()[1], Feed(x, plan.data.y, device)
+        plan = replace(plan, name_in_sweep=f"{candidate.name}, hiding {hidden[0]}")
+        feed, targets = self.feed(plan), plan.splits()[1]
+        run = execute(plan, path and path.with_suffix(""), self.progress)
         rows = np.concatenate([rows for split in targets.values() for rows in split])
-        losses = {} if candidate.name == CONSTANT else self._importance(run, plan, x, rows)
-        found = evaluation.predict(to_device(run.network, device), feed, {}, targets).targets
+        losses = {} if candidate.name == CONSTANT else self._importance(run, plan, feed.x, rows)
+        found = evaluation.predict(to_device(run.network, feed.device), feed, {}, targets).targets
         part = {
             "rows": rows,
             "predictions": np.concatenate([each.predictions for each in found.values()]),

@@ -18,8 +18,8 @@ from dglib.storage.files import write_json
 from dglib.storage.formats import read_stored
 from dglib.study.records import Key, run_folder
 from dglib.study.search import Entry
-from dglib.training import devices, evaluation
-from dglib.training.inputs import model_inputs
+from dglib.training import evaluation
+from dglib.training.inputs import make_feed
 from dglib.training.plan import Plan
 from dglib.training.train import execute, plan_for
 
@@ -42,9 +42,8 @@ def trained(
     entry = Entry.parse(label)
     own = run_folder(folder, Key(label, (target,), seed, 0))
     plan = plan_for(own, data, target, entry.algorithm, preset, seed, config | entry.fixed)
-    device = devices.pick_device(plan.config.device)
-    network = to_device(execute(plan, own, progress=True).network, device)
-    return plan, network, Feed(model_inputs(plan, device), plan.data.y, device)
+    run, feed = execute(plan, own, progress=True), make_feed(plan)
+    return plan, to_device(run.network, feed.device), feed
 
 
 def _mistakes(data: Domains, train: Train) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from typing import Any
 
 from dglib.errors import DglibError
 from dglib.study.records import Key, Record, whole_lines
+from dglib.tasks import ACCURACY
 
 DOMAINS = {  # its logs number the domains; other data sets' are shown as env0, env1, ...
     "PACS": ["art_painting", "cartoon", "photo", "sketch"],
@@ -85,6 +86,7 @@ def _about(dataset: str, domains: list[str], runs: dict[Key, Record]) -> dict[st
     return {
         "source": "DomainBed",
         "dataset": dataset,
+        "metric": ACCURACY.stored(),
         "domains": domains,
         "grids": [grid],
         "algorithms": {name: {} for name in algorithms},

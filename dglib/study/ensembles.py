@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from dglib.data.batches import Feed
 from dglib.data.domains import Domains
 from dglib.models import Architecture, to_device
 from dglib.models.factories import is_user_backbone
@@ -17,7 +16,7 @@ from dglib.models.network import side_by_side
 from dglib.study.jobs import Job
 from dglib.study.records import Key, Record, ensemble_label, run_folder
 from dglib.training import devices, evaluation
-from dglib.training.inputs import model_inputs
+from dglib.training.inputs import make_feed
 from dglib.training.run import Run, selected_results
 from dglib.training.trainer import saved_weights
 
@@ -47,10 +46,9 @@ def build(job: Job, members: list[Record], data: Domains, out: Path) -> Record:
     factory = plan.config.backbone if is_user_backbone(plan.config.backbone) else None
     folders = (run_folder(out, each.key) for each in members)
     runs = [Run.open(folder, algorithm=job.algorithm, backbone=factory) for folder in folders]
-    device = devices.pick_device(plan.config.device)
+    feed = make_feed(plan)
     architecture = replace(Architecture.parse(runs[0].result["architecture"]), members=len(runs))
-    network = to_device(side_by_side([run.network for run in runs]), device)
-    feed = Feed(model_inputs(plan, device), plan.data.y, device)
+    network = to_device(side_by_side([run.network for run in runs]), feed.device)
     with devices.threads(plan.config.threads):
         predictions = evaluation.predict(network, feed, *plan.splits())
     row = {"step": plan.config.steps} | predictions.history_row(plan.metric)

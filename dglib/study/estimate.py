@@ -9,7 +9,7 @@ from dglib.algorithms import Yardstick
 from dglib.study.records import Key, Record
 from dglib.study.request import Request
 from dglib.training import devices
-from dglib.training.inputs import model_inputs
+from dglib.training.inputs import make_feed
 from dglib.training.plan import Plan
 from dglib.training.trainer import Trainer
 from dglib.training.yardstick_run import yardstick_run
@@ -58,9 +58,9 @@ def _probe(plan: Plan) -> tuple[float, int, int]:
         run = yardstick_run(small, device)
         weights = sum(tensor.nbytes for tensor in run._weights.values())
         return run.result["seconds"] * math.sqrt(len(plan.data) / len(small.data)), weights, 0
-    x = model_inputs(small, device)
+    feed = make_feed(small, device)
     with devices.threads(config.threads), devices.seeded(0, device):
-        trainer = Trainer(small, x, device)
+        trainer = Trainer(small, feed)
         seconds = 0.0
         phases = (-trainer.algorithm.preparation_steps, 0), (0, config.steps)
         for first, end in (phase for phase in phases if phase[0] < phase[1]):
@@ -81,5 +81,5 @@ def _probe(plan: Plan) -> tuple[float, int, int]:
     seconds += math.ceil(config.steps / config.eval_every) * evaluated * per_example
     weights = sum(t.nbytes for t in trainer.algorithm.network.state_dict().values())
     cached = config.freeze or (small.preprocessor.has_store and not config.stream)
-    row_bytes = math.prod(x.shape[1:]) * (4 if config.freeze else 1)
+    row_bytes = math.prod(feed.x.shape[1:]) * (4 if config.freeze else 1)
     return seconds, weights, row_bytes * len(plan.data) if cached else 0

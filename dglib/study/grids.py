@@ -10,6 +10,7 @@ import numpy as np
 from dglib.errors import DglibError
 from dglib.storage.files import damaged
 from dglib.storage.formats import Optional, read_stored
+from dglib.storage.upgrades import upgrade_sweep
 from dglib.study import records
 from dglib.study.records import Key, Target
 from dglib.tasks import SCALE_SHAPE
@@ -113,7 +114,7 @@ def read_description(folder: Path) -> dict[str, Any] | None:
     path = folder / records.SWEEP
     if not path.is_file():
         return None
-    about = read_stored(path, records.FORMAT, _DESCRIPTION_SHAPE)
+    about = upgrade_sweep(read_stored(path, records.FORMAT, _DESCRIPTION_SHAPE))
     if not about["grids"]:
         raise damaged(path, "it asks for no runs.")
     for grid in about["grids"]:

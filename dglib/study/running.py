@@ -18,8 +18,7 @@ from dglib.study.jobs import TRACEBACK, Job, on_ray, on_this_machine
 from dglib.study.records import Key, Record, run_folder
 from dglib.study.request import Request
 from dglib.study.selection import best_trial
-from dglib.training import devices
-from dglib.training.inputs import model_inputs
+from dglib.training.inputs import make_feed
 
 
 class Keeper:
@@ -110,8 +109,7 @@ def _finishing(
         return on_ray(jobs, request.data, request.out, where.ray, where.gpus_per_run)
     for label in {job.key.algorithm for job in jobs}:
         # Caches are built here, with every core, and not by one worker while others wait.
-        plan = request.plans[label]
-        model_inputs(plan, devices.pick_device(plan.config.device))
+        make_feed(request.plans[label])
     return on_this_machine(jobs, request.data, request.out, where.workers, shown)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from dglib.algorithms import head_name
+from dglib.data.batches import Feed
 from dglib.data.domains import Splits
 from dglib.data.examples import Rows
 from dglib.errors import DglibError
@@ -18,7 +19,7 @@ from dglib.models import Architecture, Featurizer, Network, resnets
 from dglib.models.factories import is_user_backbone, scale_bytes
 from dglib.models.pretrained import is_timm
 from dglib.models.small import BUILTIN_BACKBONES
-from dglib.training.devices import feature_precision
+from dglib.training.devices import feature_precision, pick_device
 from dglib.training.frozen import FrozenBackbone
 from dglib.training.plan import Plan
 
@@ -29,9 +30,13 @@ LEAST_SHARE = 0.2  # of the sources, on each side
 FALSE_ALARMS = 0.01  # the chance of any, on one side, if nothing is linked to the label
 
 
-def model_inputs(plan: Plan, device: torch.device) -> Rows:
-    """The preprocessed examples, or a frozen backbone's features of them."""
+def make_feed(plan: Plan, device: torch.device | None = None) -> Feed:
+    """Prepare a plan's data for its device, or for another that is given.
+
+    The feed holds the preprocessed examples, or a frozen backbone's features of them.
+    """
     config = plan.config
+    device = device or pick_device(config.device)
     rows = plan.preprocessor.for_training(plan.data.x, stream=config.stream or config.freeze)
     if config.freeze:
         how = config.frozen_layers, feature_precision(config, device), config.weights
@@ -43,7 +48,7 @@ def model_inputs(plan: Plan, device: torch.device) -> Rows:
             f"A batch of {config.batch_size:,} per source holds {values:,} values, "
             f"and the limit is {MOST_BATCH_VALUES:,}. Lower batch_size."
         )
-    return rows
+    return Feed(rows, plan.data.y, device, plan.label_scaling)
 
 
 def build_network(plan: Plan, inputs: Rows) -> tuple[Architecture, Network]:

@@ -7,6 +7,7 @@ from dglib.algorithms import ALGORITHMS, Algorithm
 from dglib.data.domains import Domains
 from dglib.data.inputs import PREPROCESSORS
 from dglib.errors import unknown
+from dglib.storage.upgrades import stored_preset_values
 
 # By preset, then for "all" or for one kind of input. Under a method's name are values for it alone.
 Table = dict[str, dict[str, dict[str, Any]]]
@@ -48,27 +49,6 @@ PRESETS: Table = {
         "images": {"backbone": "resnet50.tv_in1k"},
     },
 }
-# Folders of format 1 do not store their preset's values. They were these.
-_FORMAT_1: Table = {
-    "smoke": {
-        "all": {"steps": 6, "eval_every": 3, "batch_size": 4, "max_per_domain": 40},
-        "images": {"backbone": "convnet", "image_size": 32},
-        "table": {"scaling": "shared"},
-        "amazon": {"scaling": "shared"},
-    },
-    "laptop": {
-        "all": {"steps": 400},
-        "images": {"steps": 200, "backbone": "resnet50.a1_in1k", "freeze": True},
-        "table": {"scaling": "shared"},
-        "amazon": {"scaling": "shared", "steps": 100},
-    },
-    "paper": {
-        "all": {"steps": 5000, "eval_every": 250},
-        "images": {"backbone": "resnet50.tv_in1k"},
-        "table": {"scaling": "shared"},
-        "amazon": {"scaling": "shared"},
-    },
-}
 
 
 def find_preset(name: object) -> str:
@@ -104,8 +84,5 @@ def values_in_folder(
     """The preset's values for a folder, whose description is `stored` if it has been begun."""
     if stored is None or stored["preset"] != preset:
         return preset_values(preset, data)
-    if "preset_values" in stored:
-        return stored["preset_values"]
-    table = _FORMAT_1[preset]
-    named = table["amazon"] if data.name == "amazon" and data.preset_values else {}
-    return table["all"] | table.get(data.examples.kind, {}) | named
+    named_data_set = data.name if data.preset_values else None
+    return stored_preset_values(stored, data.examples.kind, named_data_set)

@@ -26,6 +26,7 @@ from dglib.models.factories import as_backbone, is_user_backbone
 from dglib.models.pretrained import weights_digest
 from dglib.storage.files import atomic, damaged, read_bytes, read_json, write_json
 from dglib.storage.formats import Optional, check_shape, read_stored
+from dglib.storage.upgrades import upgrade_result
 from dglib.tasks import SCALE_SHAPE, stored_scale
 from dglib.training import devices
 from dglib.training.evaluation import Row, assess, embed
@@ -136,13 +137,9 @@ class Run:
         folder = Path(folder).expanduser()
         if not (folder / RESULT).is_file():
             raise DglibError(f"{folder} holds no finished run: it has no {RESULT}.")
-        result = read_stored(folder / RESULT, FORMAT, _RESULT_SHAPE)
+        result = upgrade_result(read_stored(folder / RESULT, FORMAT, _RESULT_SHAPE))
         if len(result["classes"]) != result["architecture"]["classes"]:
             raise damaged(folder / RESULT, "its classes are not as many as its network's.")
-        if "metrics" not in result:  # format 1 measured accuracy alone
-            pools = ["val"] if result["target"] is None else ["val", "target"]
-            result["metrics"] = {pool: {"accuracy": result[f"{pool}_accuracy"]} for pool in pools}
-            result["metric"] = stored_scale(result).stored()
         history = read_json(folder / HISTORY)
         check_shape(history, [_SCORES], folder / HISTORY)
         run = cls(result, history, folder=folder, _algorithm=find(algorithm) if algorithm else None)

@@ -22,7 +22,7 @@ from dglib.training import devices, evaluation
 from dglib.training.checkpoints import Checkpointer
 from dglib.training.config import newer_keys
 from dglib.training.folder import RunFolder, earlier_request
-from dglib.training.inputs import model_inputs
+from dglib.training.inputs import make_feed
 from dglib.training.plan import Plan, make_plan
 from dglib.training.presets import find_preset, values_in_folder
 from dglib.training.reliance import with_profile
@@ -109,9 +109,9 @@ def execute(
 @contextmanager
 def _started(plan: Plan, device: torch.device, precision: str | None = None) -> Iterator[Trainer]:
     with devices.memory_advice(plan.config):
-        x = model_inputs(plan, device)
+        feed = make_feed(plan, device)
         with devices.threads(plan.config.threads), devices.seeded(plan.seed, device):
-            yield Trainer(plan, x, device, precision)
+            yield Trainer(plan, feed, precision)
 
 
 def _train_in_folder(

@@ -16,7 +16,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from dglib.algorithms import Algorithm
 from dglib.algorithms.base import Losses
 from dglib.data.batches import Batch, Feed, batches
-from dglib.data.examples import Rows
 from dglib.errors import DglibError, Diverged, OutOfTime
 from dglib.models import Featurizer, Network, to_device
 from dglib.models.featurizer import batch_norms
@@ -40,17 +39,14 @@ class Trainer:
     its regulariser, takes the negative steps.
     """
 
-    def __init__(
-        self, plan: Plan, x: Rows, device: torch.device, precision: str | None = None
-    ) -> None:
-        """`x` holds the network's inputs. Give a checkpoint's `precision` to resume it."""
+    def __init__(self, plan: Plan, feed: Feed, precision: str | None = None) -> None:
+        """`feed` is from `make_feed`. Give a checkpoint's `precision` to resume it."""
         config = plan.config
-        self.plan, self.device = plan, device
-        self.feed = Feed(x, plan.data.y, device, plan.label_scaling)
+        self.plan, self.feed, self.device = plan, feed, feed.device
         self.sources, self.targets = plan.splits()
         # The network draws its weights before the algorithm draws its own. Records depend on that.
-        self.architecture, network = build_network(plan, x)
-        self.dropped = hide_columns(network.featurizer, plan, x)
+        self.architecture, network = build_network(plan, feed.x)
+        self.dropped = hide_columns(network.featurizer, plan, feed.x)
         self.algorithm = _make_algorithm(plan, network)
         self.precision = self._move_to_device(precision)
         self._state = AlgorithmState(self.algorithm)

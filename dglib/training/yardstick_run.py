@@ -17,7 +17,7 @@ from dglib.errors import DglibError
 from dglib.models import Architecture, Network
 from dglib.models.architecture import NO_BACKBONE
 from dglib.training import devices, evaluation
-from dglib.training.inputs import class_weights, fit_scaling, hide_columns, model_inputs
+from dglib.training.inputs import class_weights, fit_scaling, hide_columns, make_feed
 from dglib.training.plan import Plan
 from dglib.training.reliance import with_profile
 from dglib.training.run import CPU, Run, run_metadata, selected_results
@@ -32,7 +32,8 @@ def yardstick_run(plan: Plan, device: torch.device) -> Run:
 
     method, data, (sources, targets) = plan.algorithm, plan.data, plan.splits()
     assert issubclass(method, Yardstick)
-    x, started = model_inputs(plan, device), time.perf_counter()
+    feed = replace(make_feed(plan, device), device=CPU)
+    x, started = feed.x, time.perf_counter()
     architecture = Architecture(NO_BACKBONE, x.shape[1:], len(data.classes), head=head_name(method))
     architecture = replace(architecture, task=data.task, label_scaling=plan.label_scaling)
     with devices.seeded(plan.seed, CPU):
@@ -40,7 +41,6 @@ def yardstick_run(plan: Plan, device: torch.device) -> Run:
     if plan.config.scaling == "feature":
         fit_scaling(network.featurizer, x, sources, by_feature=True)
     dropped = hide_columns(network.featurizer, plan, x)
-    feed = Feed(x, data.y, CPU, plan.label_scaling)
     sample = _sample(plan, network, feed)
     with threadpool_limits(plan.config.threads or None), devices.threads(plan.config.threads):
         setting = method.tune(sample, plan.deadline)

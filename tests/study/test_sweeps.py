@@ -195,7 +195,7 @@ def test_trials_are_seeded_draws_from_table_4(folder):
 
 @pytest.mark.parametrize("name, extra", [("pacs", ["erm:steps=1067"]), ("rotated-mnist", [])])
 def test_the_shipped_studies_are_whole(name, extra):
-    frame = dglib.Study.open(Path(__file__).parents[1] / "results/laptop" / name).table().frame
+    frame = dglib.Study.open(Path(__file__).parents[2] / "results/laptop" / name).table().frame
     assert {*METHODS, *FURTHER, *extra} == set(frame["algorithm"]) and set(frame["n"]) == {3}
     assert not frame[["missing_runs", "failed_runs"]].to_numpy().any()
 

@@ -17,6 +17,7 @@ from dglib.models import Featurizer
 from dglib.models.small import BUILTIN_BACKBONES
 from dglib.training import devices
 from dglib.training.frozen import FrozenBackbone
+from dglib.training.inputs import make_feed
 from dglib.training.plan import make_plan
 from dglib.training.trainer import Trainer
 
@@ -82,7 +83,7 @@ def test_batch_norm_trains_and_sees_neither_the_target_nor_a_predictions_batch(d
 def test_every_algorithm_resumes_the_whole_recipe_exactly(data, name):
     options = RECIPE | {"backbone": "normed", "batch_norm": "train", "steps": 6} | needs(name)
     plan = make_plan(data, "d", name, "laptop", 0, options)
-    first, second = (Trainer(plan, data.x, CPU) for _ in range(2))
+    first, second = (Trainer(plan, make_feed(plan, CPU)) for _ in range(2))
     for _ in range(4):
         first.advance()
     torch.save(first.state_dict(), file := io.BytesIO())

@@ -13,7 +13,7 @@ from wrong_answers import WRONG
 
 from dglib.course.files import SOLUTION, copy_course
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted(path.name for path in ROOT.glob("notebooks/*.ipynb"))
 
 

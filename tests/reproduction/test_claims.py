@@ -11,7 +11,7 @@ from dglib.reproduction.experiments import experiments
 from dglib.reproduction.plans import plans
 from tools import write_claims
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 UP, DOWN, NOISE = [1.0, 1.1, 0.9], [-1.0, -1.1, -0.9], [1.0, -1.0, 0.5]
 BARELY_DOWN = [-1.0, -1.3, -0.7]  # p = 0.029: significant alone, and not as one of two
 

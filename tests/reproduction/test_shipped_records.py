@@ -11,7 +11,7 @@ from dglib.reports import tables
 from dglib.study import statistics
 from tools.rerun_records import largest_gap, records, rerun
 
-LAPTOP = Path(__file__).parents[1] / "results/laptop"
+LAPTOP = Path(__file__).parents[2] / "results/laptop"
 FOLDER = LAPTOP / "rotated-mnist"
 # Processors round differently, and training spreads that. Another seed is further off than this.
 TOLERANCE = 0.01

@@ -14,6 +14,7 @@ from dglib.algorithms import ALGORITHMS
 from dglib.models import Architecture, resnets
 from dglib.models.featurizer import batch_norms, trainable
 from dglib.training import gradients
+from dglib.training.inputs import make_feed
 from dglib.training.plan import make_plan
 from dglib.training.trainer import Trainer
 
@@ -85,7 +86,7 @@ def all_frozen(shape):
 def test_every_method_trains_what_is_not_frozen_and_nothing_else(pictures, name, own, backbone):
     config = {"backbone": backbone, "frozen_stages": 1, "steps": 4, "weight_decay": 0.1}
     plan = make_plan(pictures, 3, name, "smoke", 0, config | own | {"average": "ema"})
-    trainer = Trainer(plan, plan.data.x, CPU)
+    trainer = Trainer(plan, make_feed(plan, CPU))
     network = trainer.algorithm.network
     before, trains = deepcopy(network.state_dict()), trainable(network)
     while trainer.step < 4:

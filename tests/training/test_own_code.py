@@ -226,7 +226,7 @@ def test_the_callback_gets_the_history_and_tensorboard_shows_it(data, tmp_path):
 
 
 def test_the_script_in_the_docs_is_killed_resumed_and_ends_in_a_table(tmp_path):
-    page = (Path(__file__).parents[1] / "docs/own-code.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/own-code.md").read_text(encoding="utf-8")
     (tmp_path / "study.py").write_text(page.split("```python\n")[1].split("```")[0])
     command, log = [sys.executable, "study.py"], tmp_path / "runs/mine/records.jsonl"
     with subprocess.Popen(command, cwd=tmp_path) as first:

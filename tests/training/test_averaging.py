@@ -11,6 +11,7 @@ import dglib
 from dglib.algorithms import ALGORITHMS
 from dglib.algorithms.erm import ERM
 from dglib.training.averaging import SWAD, MovingAverage
+from dglib.training.inputs import make_feed
 from dglib.training.plan import make_plan
 from dglib.training.trainer import Trainer
 
@@ -90,12 +91,12 @@ def test_an_average_goes_on_from_any_checkpoint(data, average, tmp_path):
 
     def mean(resume):
         torch.manual_seed(0)
-        trainer = Trainer(plan, data.x, torch.device("cpu"))
+        trainer = Trainer(plan, make_feed(plan, torch.device("cpu")))
         for _ in range(40):
             trainer.advance()
             if resume:
                 torch.save(trainer.state_dict(), tmp_path / "state")
-                trainer = Trainer(plan, data.x, torch.device("cpu"))
+                trainer = Trainer(plan, make_feed(plan, torch.device("cpu")))
                 trainer.load_state_dict(torch.load(tmp_path / "state", weights_only=True))
         return trainer.average.mean
 
