@@ -5,7 +5,8 @@ moves the featurizer so that, after such an alignment, a domain left out of it l
 Before predicting, a copy is aligned on all the sources.
 
 Jia and Zhang, Discrepancy-optimal meta-learning for domain generalization; journal version in
-Machine Learning 113, 2024. Line numbers are those of its Algorithms 1 and 2.
+Machine Learning 113, 2024. "Line 2" and the like mean its Algorithm 1 (training) or 2 (before
+predicting), where ψ is the featurizer. docs/methods.md has each setting and each departure.
 """
 
 import math
@@ -31,7 +32,8 @@ MOST_HEAD_WEIGHTS = 2**26  # with their gradients and Adam's state, a gigabyte
 
 class DOMLHparams(Hparams):
     beta: float = hparam(1.0, search=around())
-    estimator: Literal["ce-gap", "closed-form", "critic"] = hparam("ce-gap")  # the paper's, first
+    # ce-gap is the paper's. It trains heads at `critic_lr`, and so does critic, on a bounded loss.
+    estimator: Literal["ce-gap", "closed-form", "critic"] = hparam("ce-gap")
     root: Literal["clamp", "tangent"] = hparam("clamp")  # of the closed form's square
     inner: Literal["disc", "task", "disc+task"] = hparam("disc")
     outer: Literal["disc", "task", "none"] = hparam("disc")
@@ -71,14 +73,14 @@ class DOML(Algorithm):
     def setup(self) -> None:
         hp = self.hp
         self.episodes = Episodes(self.n_sources, hp.meta_sources)
-        self.adapted = deepcopy(self.network.featurizer)  # ψ′, one buffer for every episode
+        self.adapted = deepcopy(self.network.featurizer)  # ψ′: a copy of ψ, reset in each episode
         inner = {"lr": hp.rate(hp.inner_lr), "weight_decay": 0.0}
         if hp.optimizers == "authors":
             featurizer = {"params": self.network.featurizer.parameters()}
             self.optimizer = self._make_optimizer([featurizer, self.classifier_group()])
             inner["weight_decay"] = hp.weight_decay
         self.inner_optimizer = self.adam(self.adapted.parameters(), **inner)
-        self.disc = self.make_estimator()
+        self.disc = self.make_estimator()  # each call of an adversarial one also trains its heads
         if self.episodes.sizes == [1] and hp.inner == "disc" and hp.outer != "none":
             warnings.warn("One meta-source makes no pair: DOML skips its inner loop.", stacklevel=1)
 
@@ -136,26 +138,27 @@ class DOML(Algorithm):
 
     def meta_step(self, batch: Batch, episode: Episode, weight: float) -> Losses:
         """Lines 3 to 6: adapt ψ′ to the meta-sources, and add the outer gradient to ψ's."""
-        target, sources = episode
-        meta_sources, both = batch.pick(sources), batch.pick([*sources, target])
+        meta_target, meta_sources = episode
+        both = [*meta_sources, meta_target]
+        inner_batch, outer_batch = batch.pick(meta_sources), batch.pick(both)
 
         losses = {}
         self.restart_inner_loop()
-        if len(sources) > 1 or self.hp.inner != "disc":
+        if len(meta_sources) > 1 or self.hp.inner != "disc":
             for _ in range(self.hp.inner_steps):  # lines 3 and 4
-                z = self.features(meta_sources, self.adapted)
-                inner = self.inner_loss(z, meta_sources.y, sources, self.network, self.disc)
+                z = self.features(inner_batch, self.adapted)
+                inner = self.inner_loss(z, inner_batch.y, meta_sources, self.network, self.disc)
                 self.inner_optimizer.zero_grad()
                 self.backward_to_adapted(inner)
                 self.inner_optimizer.step()
                 losses["inner"] = inner.detach()
 
         if self.hp.outer == "disc":  # line 5
-            z = self.features(both, self.adapted)
-            pairs = [(source, target) for source in sources]
-            outer = self.disc(z, both.y, [*sources, target], pairs).mean()
+            z = self.features(outer_batch, self.adapted)
+            pairs = [(source, meta_target) for source in meta_sources]
+            outer = self.disc(z, outer_batch.y, both, pairs).mean()
         else:
-            outer = self.task_loss(self.adapted(batch.x[target]), batch.y[target])
+            outer = self.task_loss(self.adapted(batch.x[meta_target]), batch.y[meta_target])
         self.adapted.zero_grad()
         self.backward_to_adapted(weight * outer)
 
