@@ -51,8 +51,26 @@ def sweep(
 ) -> Any:
     """Run what `out` does not hold yet, and return its `Study`. A dry run returns an estimate.
 
-    Each domain is the target in turn, unless `targets` names some. A config key that is given
-    is fixed, and not searched, for each algorithm that has it. docs/sweeps.md has the rest.
+    Args:
+        data: `Domains`, or anything that `dglib.load` reads.
+        algorithms: Classes or names. A name may carry fixed settings, as "doml:outer=none" does.
+        out: The sweep's folder. The same call again resumes it, and a larger one extends it.
+        targets: By default each domain in turn. A list within it is held out together.
+        trials: Settings to try in each repetition. The first is the defaults.
+        seeds: The number of repetitions, or their seeds.
+        preset: "smoke", "laptop", "desktop" or "paper".
+        leave_one_out: Add the runs that leave-one-domain-out selection needs.
+        equal_compute: Add an ERM with as many featurizer passes as the costliest algorithm.
+        ensemble: Add a row for each repetition's trials as one model.
+        yardsticks: Add a constant, a linear model and, for a table, boosted trees.
+        keep_weights: Keep each repetition's best run by source validation.
+        workers: The number of runs at a time on this machine.
+        ray: The address of a Ray cluster to run on.
+        gpus_per_run: The GPUs that Ray gives each run.
+        dry_run: Only count the runs, and estimate their time and disk.
+        progress: Whether to show progress on stderr.
+        callback: Is called with a run's name and each new row of its history.
+        **config: Keys that are fixed, and not searched, in each algorithm that has them.
     """
     # These need torch, which opening a `Study` does not wait for.
     from dglib.data.catalog import as_domains

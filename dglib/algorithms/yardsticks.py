@@ -22,7 +22,7 @@ MOST_TUNING_ROWS = 20_000
 
 
 @dataclass(frozen=True)
-class Sample:
+class SourceRows:
     """The sources' examples. In regression, y is standardised and there is one output."""
 
     x: np.ndarray
@@ -41,10 +41,10 @@ class Sample:
     def varies(self) -> bool:
         return len(np.unique(self.y)) > 1
 
-    def __getitem__(self, rows: np.ndarray) -> "Sample":
+    def __getitem__(self, rows: np.ndarray) -> "SourceRows":
         columns = self.x, self.y, self.weight, self.domain, self.validates
         x, y, weight, domain, validates = (each[rows] for each in columns)
-        return Sample(x, y, weight, domain, validates, self.outputs, self.seed)
+        return SourceRows(x, y, weight, domain, validates, self.outputs, self.seed)
 
     def error(self, model: Any, predicted: np.ndarray) -> float:
         """The weighted squared error or log loss of what `model` predicted for these examples."""
@@ -68,16 +68,16 @@ class Sample:
 
 class Yardstick(Algorithm):
     @classmethod
-    def tune(cls, sample: Sample, deadline: float) -> Any:
+    def tune(cls, sample: SourceRows, deadline: float) -> Any:
         """Its one setting. The search ends by `deadline`, on `time.monotonic`."""
 
     @classmethod
-    def fit(cls, sample: Sample, setting: Any) -> dict[str, np.ndarray]:
+    def fit(cls, sample: SourceRows, setting: Any) -> dict[str, np.ndarray]:
         """The head's state."""
         raise NotImplementedError
 
     @classmethod
-    def fit_head(cls, head: nn.Module, sample: Sample, setting: Any) -> None:
+    def fit_head(cls, head: nn.Module, sample: SourceRows, setting: Any) -> None:
         if sample.y.min() == sample.y.max():  # scikit-learn's classifiers refuse one class
             state = {key: np.zeros(t.shape) for key, t in head.state_dict().items()}
             state["bias"] = Constant.fit(sample, None)["bias"]
@@ -94,7 +94,7 @@ class Constant(Yardstick):
     """The classes' shares, or the mean."""
 
     @classmethod
-    def fit(cls, sample: Sample, setting: None) -> dict[str, np.ndarray]:
+    def fit(cls, sample: SourceRows, setting: None) -> dict[str, np.ndarray]:
         from sklearn.dummy import DummyClassifier, DummyRegressor
 
         model = DummyRegressor() if sample.regression else DummyClassifier()
@@ -115,7 +115,7 @@ class Linear(Yardstick):
     PATIENCE, USUAL = 2, 10.0  # penalties past the best; the one for a search that was cut short
 
     @classmethod
-    def tune(cls, sample: Sample, deadline: float) -> float:
+    def tune(cls, sample: SourceRows, deadline: float) -> float:
         rows = np.random.default_rng(sample.seed).permutation(len(sample.y))[:MOST_TUNING_ROWS]
         sample, penalties = (
             sample[rows],
@@ -142,7 +142,7 @@ class Linear(Yardstick):
         return float(penalties[best])
 
     @classmethod
-    def _path(cls, sample: Sample, penalties: Any) -> Any:
+    def _path(cls, sample: SourceRows, penalties: Any) -> Any:
         """The model under each penalty in turn. Each fit starts from the one before."""
         from scipy.sparse import csr_matrix
         from sklearn.exceptions import ConvergenceWarning
@@ -159,7 +159,7 @@ class Linear(Yardstick):
             yield model
 
     @classmethod
-    def fit(cls, sample: Sample, setting: float) -> dict[str, np.ndarray]:
+    def fit(cls, sample: SourceRows, setting: float) -> dict[str, np.ndarray]:
         (model,) = cls._path(sample, [setting])
         return {
             "weight": sample.spread(model, np.atleast_2d(model.coef_), 0),
@@ -177,7 +177,7 @@ class Trees(Yardstick):
         return Forest(outputs)
 
     @classmethod
-    def _boosted(cls, sample: Sample, rounds: int) -> Any:
+    def _boosted(cls, sample: SourceRows, rounds: int) -> Any:
         from sklearn import ensemble
 
         kind = ensemble.HistGradientBoostingClassifier
@@ -188,7 +188,7 @@ class Trees(Yardstick):
         return model.set_params(random_state=sample.seed).fit(sample.x, sample.y, weight)
 
     @classmethod
-    def tune(cls, sample: Sample, deadline: float) -> int:
+    def tune(cls, sample: SourceRows, deadline: float) -> int:
         fitted, scored = sample[~sample.validates], sample[sample.validates]
         if not fitted.varies:
             return 1
@@ -206,7 +206,7 @@ class Trees(Yardstick):
         return best
 
     @classmethod
-    def fit(cls, sample: Sample, setting: int) -> dict[str, np.ndarray]:
+    def fit(cls, sample: SourceRows, setting: int) -> dict[str, np.ndarray]:
         model = cls._boosted(sample, setting)
         trees = [tree.nodes for one_round in model._predictors for tree in one_round]
         empty = np.zeros(1, trees[0].dtype)  # node 0, the root of an output that has no tree

@@ -36,8 +36,19 @@ def load(
 ) -> Domains:
     """Load a data set by name, or your own: docs/inputs.md has the formats.
 
-    `angles` picks the domains of the rotated digits, and the other keywords are for a table.
-    Nothing is ever downloaded here.
+    Nothing is ever downloaded here. The arguments from `label` to `group` are for a table.
+
+    Args:
+        source: A data set's name, a folder, a file or a DataFrame.
+        angles: The domains of the rotated digits.
+        label: The column to predict, if it is not named "label".
+        domain: The column of sites, if it is not named "domain".
+        ignore: Columns to leave out.
+        categorical: Columns to read as categories, though they may look like numbers.
+        text: Columns to read as bags of words.
+        missing: Further codes that mean unknown, such as -9.
+        group: A column, such as the patient's number, whose rows a split keeps together.
+        task: "classification" or "regression", if the labels leave that in doubt.
     """
     entry = BENCHMARKS.get(source.lower()) if isinstance(source, str) else None
     options: dict[str, Any] = {} if angles is None else {"angles": angles}

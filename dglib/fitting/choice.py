@@ -39,7 +39,7 @@ class Gain:
 
 
 @dataclass
-class Comparison:
+class Standings:
     data: Domains
     metric: Metric
     # By candidate, from the simplest on: each row's, from when its site was hidden.

@@ -16,7 +16,7 @@ from dglib.errors import DglibError, note, unknown
 from dglib.fitting import candidates, sites
 from dglib.fitting import folder as folders
 from dglib.fitting.candidates import LINEAR, Candidate
-from dglib.fitting.choice import Comparison
+from dglib.fitting.choice import Standings
 from dglib.fitting.summary import Summary
 from dglib.fitting.trials import Budget, Trials
 from dglib.hparams import Settings, hparam
@@ -54,9 +54,20 @@ def fit(
 ) -> Run:
     """Compare a short list of models by hiding each domain in turn, and train the choice on all.
 
-    `result["fit"]` of the run says what was chosen, and what to expect in a new domain. With
-    `out`, the run and its page are saved there, and the same call again resumes or returns it.
-    `threshold` is the second of two classes' probability from which on an example gets its label.
+    Args:
+        data: `Domains`, or anything that `dglib.load` reads.
+        out: A folder for the run and its page. The same call again resumes it, or returns it.
+        metric: The metric that chooses. By default AUROC, balanced accuracy or RMSE.
+        minutes: The budget: by default 2, or 10 for images.
+        threshold: For two classes, the second's probability from which on an example gets its
+            label. By default it is chosen on the hidden domains.
+        preset: "smoke", "laptop", "desktop" or "paper".
+        seed: Decides the splits, the initial weights and the batches.
+        progress: Whether to show progress on stderr.
+        **config: Keys of docs/training.md. Each goes to the candidates that have it.
+
+    Returns:
+        The run. Its `result["fit"]` says what was chosen, and what to expect in a new domain.
     """
     whole, preset, config = as_domains(data), find_preset(preset), load_user_references(config, ERM)
     minutes = MINUTES.get(whole.examples.kind, 2.0) if minutes is None else minutes
@@ -83,7 +94,7 @@ def fit(
     config = {key: value for key, value in config.items() if key != "max_per_domain"}
     folder = None if out is None else Path(out).expanduser()
     if folder:
-        folders.refuse_other_work(folder)
+        folders.refuse_other_run(folder)
     with locked(folder / folders.FOLDS / ".lock") if folder else nullcontext():
         request = folders.going_on(request, folder) if folder else request
         if folder and request.get("finished"):
@@ -97,7 +108,7 @@ def fit(
         listed = _shortlist(trials, has_sites=_has_sites and trained_on is data)
         _compare(trials, listed, request, folder)
 
-        found = Comparison(data, scored_by, trials.predictions, request["threshold"])
+        found = Standings(data, scored_by, trials.predictions, request["threshold"])
         if progress:
             note(f"Training the choice on all domains: {found.chosen}")
         chosen = next(each for each in listed if each.name == found.chosen)

@@ -9,7 +9,7 @@ import numpy as np
 from dglib.errors import DglibError
 from dglib.fitting.trials import NO_TIME
 from dglib.storage.files import write_json
-from dglib.storage.formats import Optional, read_stored, refuse_another, refuse_other_data
+from dglib.storage.formats import Optional, read_stored, refuse_other_work
 from dglib.training import checkpoints
 from dglib.training.folder import MARKER
 from dglib.training.run import RESULT, Run
@@ -28,7 +28,7 @@ _SHAPE = {
 Request = dict[str, Any]
 
 
-def refuse_other_work(folder: Path) -> None:
+def refuse_other_run(folder: Path) -> None:
     for name in RESULT, MARKER, "sweep.json", REPORT:
         if (folder / name).exists() and not (folder / FOLDS).exists():
             raise DglibError(
@@ -45,9 +45,8 @@ def going_on(request: Request, folder: Path) -> Request:
     if not has_work or not (folder / FOLDS / REQUEST).exists():
         return request
     stored = read_stored(folder / FOLDS / REQUEST, FORMAT, _SHAPE)
-    refuse_another(stored["asked"], request["asked"], folder)
-    if stored["fingerprint"] != request["fingerprint"]:
-        raise refuse_other_data(folder)
+    is_same_data = stored["fingerprint"] == request["fingerprint"]
+    refuse_other_work(folder, stored["asked"], request["asked"], is_same_data)
     if stored["format"] == 1:
         stored |= _progress_of_format_1(folder)
     lacked_time = stored.get("hurried") or NO_TIME in stored.get("passed_over", {}).values()

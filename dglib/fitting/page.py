@@ -13,7 +13,7 @@ from dglib.reports.formats import markdown_grid, markdown_text
 from dglib.storage.files import atomic, read_text
 from dglib.training.run import Run
 from dglib.viz import plots
-from dglib.viz.pages import Bullets, Grid, Heading, Part, page
+from dglib.viz.pages import Bullets, Heading, Part, TextTable, page
 from dglib.viz.style import TARGET, text
 
 BINS, MOST_CLASSES_DRAWN, MOST_COLUMNS_DRAWN = 10, 30, 12
@@ -74,13 +74,13 @@ def importance_figure(fit: dict[str, Any], label: str) -> go.Figure:
 
 def write(summary: Summary, fit: dict[str, Any], path: Path) -> None:
     data, model, words = summary.found.data, summary.shown_model, summary.found.metric.scale.words
-    parts: list[Part] = [*fit["sentences"], Heading("The candidates"), Grid(fit["grid"])]
+    parts: list[Part] = [*fit["sentences"], Heading("The candidates"), TextTable(fit["grid"])]
     parts += [Bullets(fit["notes"]), scores_figure(fit, words)]
     if fit["importance"]:
         parts.append(importance_figure(fit, words))
-    parts += [Heading(f"By site: {model}"), Grid(summary.by_site())]
+    parts += [Heading(f"By site: {model}"), TextTable(summary.by_site())]
     if data.classes:
-        parts += [Heading(f"By class: {model}"), Grid(summary.by_class())]
+        parts += [Heading(f"By class: {model}"), TextTable(summary.by_class())]
     if 0 < len(data.classes) <= MOST_CLASSES_DRAWN:
         names, title = list(map(str, data.classes)), "Confusion matrix at hidden sites (examples)"
         parts.append(plots.grid(title, summary.confusion, names, names, "predicted", "true"))

@@ -11,18 +11,18 @@ from dglib.data.tables.columns import Columns
 from dglib.errors import some
 from dglib.fitting import labels, sites
 from dglib.fitting.candidates import CONSTANT, LINEAR, Candidate
-from dglib.fitting.choice import SIGNAL, Comparison
+from dglib.fitting.choice import SIGNAL, Standings
 from dglib.fitting.trials import NO_TIME, Trials
 from dglib.tasks import metrics_of, weighted
 from dglib.training.run import Run
 
-Grid = list[list[str]]
+TableRows = list[list[str]]
 MOST_SITES_SHOWN, MOST_COLUMNS_KEPT = 8, 30
 
 
 @dataclass
 class Summary:
-    found: Comparison
+    found: Standings
     trials: Trials
     candidates: list[Candidate]
     run: Run  # of the choice, on all the sites
@@ -256,7 +256,7 @@ class Summary:
         failed = {name: reason for name, reason in passed_over.items() if reason != NO_TIME}
         return notes + [f"{name} is left out: {reason}." for name, reason in failed.items()]
 
-    def _candidates_grid(self) -> Grid:
+    def _candidates_grid(self) -> TableRows:
         found, scale = self.found, self.found.metric.scale
         shown = found.sites if len(found.sites) <= MOST_SITES_SHOWN else found.sites[:0]
         heads = (f"{found.data.domains[site]} (n={len(found.rows[site]):,})" for site in shown)
@@ -274,7 +274,7 @@ class Summary:
         np.add.at(counts, (self.found.data.y, self._decided[1]), 1)
         return counts
 
-    def by_site(self) -> Grid:
+    def by_site(self) -> TableRows:
         data, p = self.found.data, self.found.predictions[self.shown_model]
         labelled = np.equal.outer(self._decided[1], range(p.shape[1])) if data.classes else p
         metrics = metrics_of(data.task).values()
@@ -288,7 +288,7 @@ class Summary:
             grid.append([name, f"{len(rows):,}", *cells])
         return grid
 
-    def by_class(self) -> Grid:
+    def by_class(self) -> TableRows:
         def share(part: int, whole: int) -> str:
             return f"{part / whole:.1%}" if whole else "undefined"
 

@@ -21,7 +21,7 @@ GAP = "–"
 
 
 @dataclass(frozen=True, repr=False)
-class Contents:
+class TableContents:
     """`frame` has a row per algorithm and target. An average's target is missing."""
 
     frame: pd.DataFrame  # in percent, if the metric is printed so
@@ -53,7 +53,7 @@ def _cell(row: Any, digits: str) -> str:
     return Best(text) if getattr(row, "best", False) else text
 
 
-def _grid(table: Contents) -> list[list[str]]:
+def _grid(table: TableContents) -> list[list[str]]:
     """The header and the rows, as plain text."""
     compared = "gain" in table.frame and table.frame["gain"].notna().any()
     cost = ["Cost"] if "seconds" in table.frame else []
@@ -96,7 +96,7 @@ def markdown_grid(grid: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
 
 
-def _markdown(tables: Sequence[Contents]) -> str:
+def _markdown(tables: Sequence[TableContents]) -> str:
     parts = []
     for table in tables:
         plain = len(table.frame["target"].dropna().unique()) + 1  # later columns hold no names
@@ -109,7 +109,7 @@ def _markdown(tables: Sequence[Contents]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _csv(tables: Sequence[Contents]) -> str:
+def _csv(tables: Sequence[TableContents]) -> str:
     frame = pd.concat([table.frame.assign(caption=table.caption) for table in tables])
     frame["target"] = frame["target"].fillna("Average")
     for column in ("algorithm", "target"):
@@ -132,7 +132,7 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
 }
 
 
-def _latex(tables: Sequence[Contents]) -> str:
+def _latex(tables: Sequence[TableContents]) -> str:
     escapes = str.maketrans(_LATEX)
     lines = [r"% Needs \usepackage{booktabs,graphicx}"]
     for table in tables:
@@ -152,7 +152,7 @@ def _latex(tables: Sequence[Contents]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def html_table(table: Contents) -> str:
+def html_table(table: TableContents) -> str:
     grid = _grid(table)
     header, *rows = _bold(grid, [list(map(html.escape, row)) for row in grid], "<b>%s</b>")
 
@@ -172,11 +172,11 @@ def html_table(table: Contents) -> str:
     )
 
 
-def _plain_html(tables: Sequence[Contents]) -> str:
+def _plain_html(tables: Sequence[TableContents]) -> str:
     return "\n".join(map(html_table, tables)) + "\n"
 
 
-FORMATS: dict[str, Callable[[Sequence[Contents]], str]] = {
+FORMATS: dict[str, Callable[[Sequence[TableContents]], str]] = {
     "md": _markdown,
     "csv": _csv,
     "latex": _latex,
@@ -184,7 +184,7 @@ FORMATS: dict[str, Callable[[Sequence[Contents]], str]] = {
 }
 
 
-def render(tables: Sequence[Contents], format: str) -> str:
+def render(tables: Sequence[TableContents], format: str) -> str:
     if format.lower() not in FORMATS:
         raise unknown("format", format, FORMATS)
     return FORMATS[format.lower()](tables)

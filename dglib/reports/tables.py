@@ -20,7 +20,7 @@ Measure = Callable[[Choice, str], float | None]  # of a selected run, for one ta
 BySeed = dict[int, float]
 
 
-class Table(formats.Contents):
+class Table(formats.TableContents):
     def render(self, format: str = "md") -> str:
         """As md, csv, latex or html. `dglib report` adds plots to the last."""
         return formats.render([self], format)

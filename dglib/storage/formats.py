@@ -66,14 +66,21 @@ def read_stored(path: Path, newest: int, shape: Any) -> dict[str, Any]:
     return stored
 
 
-def refuse_other_data(folder: Path) -> DglibError:
-    return DglibError(
-        f"{folder} holds work on other data, or the data has changed: its fingerprint differs.\n"
-        "Give the data that it was begun with, or choose another folder."
-    )
+def refuse_other_work(
+    folder: Path, stored: Mapping[str, Any], asked: Mapping[str, Any], is_same_data: bool
+) -> None:
+    """Raise unless a run's, a sweep's or a fit's folder holds the work that is asked for now."""
+    refuse_other_settings(stored, asked, folder)
+    if not is_same_data:
+        raise DglibError(
+            f"{folder} holds work on other data, or the data has changed: its fingerprint differs."
+            "\nGive the data that it was begun with, or choose another folder."
+        )
 
 
-def refuse_another(stored: Mapping[str, Any], asked: Mapping[str, Any], holder: object) -> None:
+def refuse_other_settings(
+    stored: Mapping[str, Any], asked: Mapping[str, Any], holder: object
+) -> None:
     """Refuse to continue in a folder that was started for something else."""
     stored, asked = json.loads(json.dumps([stored, asked], default=str))
     if changed := [key for key in asked if stored.get(key) != asked[key]]:

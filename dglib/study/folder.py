@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dglib.errors import DglibError
-from dglib.storage.formats import refuse_another, refuse_other_data
+from dglib.storage.formats import refuse_other_settings, refuse_other_work
 from dglib.study import grids, records
 from dglib.study.records import Key, Record
 from dglib.study.request import Request
@@ -41,9 +41,9 @@ def describe(
         )
     about = earlier or {"versions": devices.versions(), "grids": [], "algorithms": {}}
     if earlier:
-        refuse_another(earlier | {"metric": stored_scale(earlier).name}, identity, request.out)
-        if not data.has_fingerprint(earlier["fingerprint"]):
-            raise refuse_other_data(request.out)
+        stored = earlier | {"metric": stored_scale(earlier).name}
+        is_same_data = data.has_fingerprint(earlier["fingerprint"])
+        refuse_other_work(request.out, stored, identity, is_same_data)
     about = {"format": records.FORMAT, **identity} | about
     about = deepcopy(about) | {"format": records.FORMAT, "fingerprint": data.fingerprint}
     about |= {"metric": request.scale.stored(), "preset_values": request.preset_values}
@@ -73,7 +73,7 @@ def _add_entry(about: dict[str, Any], request: Request, label: str, settled: boo
     settings["searched"] = sorted(request.drawn(label, 0, 1))
     try:
         before = identifying(stored, entry.algorithm) if stored else {}
-        refuse_another(before, settings, f"{request.out}, under {label},")
+        refuse_other_settings(before, settings, f"{request.out}, under {label},")
     except DglibError:
         if settled and stored:
             raise

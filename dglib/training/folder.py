@@ -6,7 +6,7 @@ from typing import Any
 
 from dglib.errors import DglibError
 from dglib.storage.files import write_json
-from dglib.storage.formats import read_stored, refuse_another, refuse_other_data
+from dglib.storage.formats import read_stored, refuse_other_work
 from dglib.training import checkpoints
 from dglib.training.checkpoints import Unresumable
 from dglib.training.code import refuse_edits
@@ -97,8 +97,7 @@ class RunFolder:
             named = {key: request[key] for key in ("dataset", "algorithm", "target", "seed")}
             return named | identifying(request["config"], self.plan.algorithm)
 
-        refuse_another(identity(stored), identity(self.plan.request()), self.path)
         plan = self.plan
-        if not plan.data.has_fingerprint(stored["fingerprint"]):
-            raise refuse_other_data(self.path)
+        is_same_data = plan.data.has_fingerprint(stored["fingerprint"])
+        refuse_other_work(self.path, identity(stored), identity(plan.request()), is_same_data)
         refuse_edits(stored.get("code", {}), plan.code, plan.algorithm, plan.config, self.path)

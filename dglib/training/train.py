@@ -48,9 +48,16 @@ def train(
 ) -> Run:
     """Train on every domain but `target`, and select the weights by source validation.
 
-    `target` is one domain, several, or None. Any config key is a keyword. With `out`, the run
-    is saved there, and the same call again resumes it or returns it. `callback` gets the run's
-    name and each new row of its history.
+    Args:
+        data: `Domains`, or anything that `dglib.load` reads.
+        target: One domain, several, or None to train on all.
+        algorithm: A method's name, or your own subclass of `Algorithm`.
+        preset: "smoke", "laptop", "desktop" or "paper".
+        seed: Decides the splits, the initial weights and the batches.
+        out: A folder for the run. The same call again resumes it, or returns it.
+        progress: Whether to show progress on stderr.
+        callback: Is called with the run's name and each new row of its history.
+        **config: Any key of the loop or of the method. docs/training.md lists them.
     """
     folder = None if out is None else Path(out).expanduser()
     plan = plan_for(folder, as_domains(data), target, algorithm, preset, seed, config)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from dglib.algorithms import Yardstick, head_name
-from dglib.algorithms.yardsticks import Sample
+from dglib.algorithms.yardsticks import SourceRows
 from dglib.data.batches import Feed
 from dglib.errors import DglibError
 from dglib.models import Architecture, Network
@@ -59,7 +59,7 @@ def yardstick_run(plan: Plan, device: torch.device) -> Run:
     return with_profile(Run(result, [row], saved_weights(network), _algorithm=method), plan)
 
 
-def _sample(plan: Plan, network: Network, feed: Feed) -> Sample:
+def _sample(plan: Plan, network: Network, feed: Feed) -> SourceRows:
     data, rows = plan.data, plan.fitted_rows
     if (values := len(rows) * network.featurizer.width) > MOST_VALUES:
         raise DglibError(
@@ -71,4 +71,4 @@ def _sample(plan: Plan, network: Network, feed: Feed) -> Sample:
     if plan.config.class_weights == "balanced":
         weight = class_weights(data.y, [rows], network.outputs)[y]
     validates = np.isin(rows, np.concatenate([val for _, val in plan.splits()[0].values()]))
-    return Sample(x, y, weight, data.domain[rows], validates, network.outputs, plan.seed)
+    return SourceRows(x, y, weight, data.domain[rows], validates, network.outputs, plan.seed)

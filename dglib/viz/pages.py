@@ -68,7 +68,7 @@ class Bullets:
 
 
 @dataclass
-class Grid:
+class TextTable:
     rows: Sequence[Sequence[str]]  # the first is the header
 
 
@@ -77,7 +77,7 @@ class Panels:
     figures: Sequence[go.Figure]  # in as many columns as the page has room for
 
 
-Part: TypeAlias = str | Heading | Bullets | Grid | Panels | Table | go.Figure
+Part: TypeAlias = str | Heading | Bullets | TextTable | Panels | Table | go.Figure
 
 
 def _tagged(tag: str, texts: Sequence[str]) -> str:
@@ -104,7 +104,7 @@ def _show(part: Part) -> str:
         return _tagged("h2", [part.text])
     if isinstance(part, Bullets):
         return f"<small><ul>{_tagged('li', part.items)}</ul></small>"
-    if isinstance(part, Grid):
+    if isinstance(part, TextTable):
         rows = [_tagged("th", part.rows[0]), *(_tagged("td", row) for row in part.rows[1:])]
         return f'<div class="dglib-wide"><table><tr>{"</tr><tr>".join(rows)}</tr></table></div>'
     if isinstance(part, Panels):

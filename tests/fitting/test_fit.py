@@ -11,7 +11,7 @@ from helpers import clinics, write_images
 from sklearn.metrics import roc_auc_score
 
 import dglib
-from dglib.fitting.choice import SIGNAL, Comparison, half_width
+from dglib.fitting.choice import SIGNAL, Standings, half_width
 from dglib.fitting.sites import folds
 from dglib.fitting.trials import Trials
 from dglib.tasks import METRICS
@@ -92,7 +92,7 @@ def test_the_estimate_is_not_flattered_by_the_choice():
         for name in "abcdefg":
             errors = rng.uniform(0.2, 0.6, 4)[domain] * rng.choice([-1, 1], len(y))
             predictions[name] = (y + errors)[:, None]
-        found = Comparison(data, METRICS["rmse"], predictions)
+        found = Standings(data, METRICS["rmse"], predictions)
         expected.append(found.expected)
         of_the_best.append(found.scores[found.chosen].mean())
     assert np.mean(expected) == pytest.approx(0.4, abs=0.015)
@@ -106,7 +106,7 @@ def test_an_unsure_regression_is_not_returned_if_it_is_expected_to_lose_to_the_m
         y = rng.normal(size=10)[domain] + rng.normal(size=len(domain)) / 4
         data = dglib.Domains.from_arrays(y[:, None], y, domain, task="regression")
         guesses = {name: rng.normal(size=(10, 1))[domain] / 3 for name in "abcdefg"}
-        found = Comparison(data, METRICS["rmse"], {"constant": np.zeros((len(y), 1))} | guesses)
+        found = Standings(data, METRICS["rmse"], {"constant": np.zeros((len(y), 1))} | guesses)
         is_sure = found.gain(found.chosen, "constant").is_clear(SIGNAL)
         assert is_sure or found.expected <= found.mean("constant")
         led += found.chosen == "constant" and found.best(list(found.scores)) != "constant"
