@@ -3,9 +3,11 @@
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 from PIL import Image
 from torch import nn
@@ -14,6 +16,7 @@ import dglib
 from dglib.algorithms import find
 from dglib.data.batches import Batch
 from dglib.models import Architecture
+from dglib.training.trainer import Trainer
 
 
 def blobs(domains="abcd", n=60):
@@ -136,3 +139,16 @@ def clinics(sizes=(200, 200, 200), seed=0, slope=1.5, intercept=0.0):
     )
     table["label"] = (slope * z + intercept + rng.logistic(size=count) > 0).astype(int)
     return table.assign(domain=np.repeat([f"clinic {i}" for i in range(len(sizes))], sizes))
+
+
+def stopped(call, after_steps):
+    """Interrupt `call` after that many training steps. It is an error if it ends before."""
+    steps, next_batch = iter(range(after_steps)), Trainer.next_batch
+
+    def counted(self):
+        if next(steps, None) is None:
+            raise KeyboardInterrupt
+        return next_batch(self)
+
+    with mock.patch.object(Trainer, "next_batch", counted), pytest.raises(KeyboardInterrupt):
+        call()

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from format_1.cases import HERE, SMALL, SWEEP, generated, stopped
-from helpers import blobs, run_command, same_weights
+from format_1.cases import HERE, SMALL, SWEEP, generated
+from helpers import blobs, run_command, same_weights, stopped
 from torch import nn
 
 import dglib

@@ -8,8 +8,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from format_1.cases import stopped
-from helpers import patients, run_command, write_images
+from helpers import patients, run_command, stopped, write_images
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image

@@ -7,8 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from format_1.cases import stopped
-from helpers import blobs, needs, same_weights
+from helpers import blobs, needs, same_weights, stopped
 from torch import nn
 from torch.optim import lr_scheduler
 
