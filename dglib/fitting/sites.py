@@ -110,15 +110,15 @@ def on_other_scales(table: Columns, domain: np.ndarray, names: list[str]) -> lis
     ]
     found = []
     for (column, kind), values in zip(table.kinds.items(), table.values.T, strict=True):
-        sizes = {name: size(values[rows]) for name, rows in sites if kind == "number"}
+        if kind != "number":
+            continue
+        sizes = {name: size(values[rows]) for name, rows in sites}
         rising = sorted((each, name) for name, each in sizes.items() if each > 0)
         # Other units leave a gap among the sites, where a wide spread of patients does not.
         gaps = [(high / low, large, small) for (low, small), (high, large) in pairwise(rising)]
         if gaps and max(gaps)[0] > OTHER_SCALE:
             times, large, small = max(gaps)
             found.append(f"{column!r} is {times:,.0f} times larger at {large} than at {small}")
-    return (
-        [f"Column {some(found, 2)}. If the units differ, convert them and fit again."]
-        if found
-        else []
-    )
+    if not found:
+        return []
+    return [f"Column {some(found, 2)}. If the units differ, convert them and fit again."]

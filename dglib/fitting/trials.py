@@ -191,8 +191,8 @@ class Trials:
 
     def _fold(self, candidate: Candidate, hidden: list[str], deadline: float) -> Part:
         before, path = self.budget.left, self._path(candidate, hidden)
-        plan = replace(self.plan(candidate, hidden), deadline=deadline, is_profiled=False)
-        plan = replace(plan, name_in_sweep=f"{candidate.name}, hiding {hidden[0]}")
+        plan, name = self.plan(candidate, hidden), f"{candidate.name}, hiding {hidden[0]}"
+        plan = replace(plan, deadline=deadline, is_profiled=False, name_in_sweep=name)
         feed, targets = self.feed(plan), plan.splits()[1]
         run = execute(plan, path and path.with_suffix(""), self.progress)
         rows = np.concatenate([rows for split in targets.values() for rows in split])

@@ -188,10 +188,8 @@ class Run:
         folder = self.folder or Path()
         weights = self._weights or self._stored_weights(folder / WEIGHTS)
         stored = self.result["architecture"]
-        maker, own = (
-            head_maker(stored["head"], self._algorithm),
-            is_user_backbone(stored["backbone"]),
-        )
+        maker = head_maker(stored["head"], self._algorithm)
+        own = is_user_backbone(stored["backbone"])
         if own and self._factory:
             stored = stored | {"backbone": self._factory}
         try:
