@@ -36,6 +36,11 @@ def claim_figure(number: int) -> go.Figure:
     return mark(views.claim_figure(number, ledger.findings(RESULTS, [number])[number]))
 
 
+def strength_figure(number: int) -> go.Figure:
+    """Each method's curve over its grid, in the complete plan that gives a claim its verdict."""
+    return mark(views.strength_figure(ledger.findings(RESULTS, [number])[number].answers[0]))
+
+
 def verdicts() -> str:
     """Each claim with its verdict, as Markdown."""
     found = ledger.findings(RESULTS)
