@@ -123,11 +123,11 @@ def ensemble_label(algorithm: str) -> str:
     return f"{algorithm} ensemble"
 
 
-def whole_lines(path: Path) -> Iterator[dict[str, Any]]:
-    """A JSON-lines file, without a last line that a kill cut short."""
+def whole_lines(path: Path, skip: int = 0) -> Iterator[dict[str, Any]]:
+    """A JSON-lines file after its first `skip` lines, without a last one that a kill cut short."""
     text = path.read_bytes() if path.exists() else b""
     lines = text.splitlines()
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(lines[skip:], skip + 1):
         try:
             if line.strip():
                 yield json.loads(line)
@@ -139,9 +139,33 @@ def whole_lines(path: Path) -> Iterator[dict[str, Any]]:
                 ) from None
 
 
-def read(folder: Path) -> dict[Key, Record]:
-    records = (_record(line, folder / RECORDS) for line in whole_lines(folder / RECORDS))
+def read(folder: Path, skip: int = 0) -> dict[Key, Record]:
+    records = (_record(line, folder / RECORDS) for line in whole_lines(folder / RECORDS, skip))
     return {record.key: record for record in records}
+
+
+class Follower:
+    """Keeps up with records that other shards add, and parses only the lines that are new.
+
+    Each shard does so after every run, while the others wait for the folder's lock.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.seen = folder, b""
+        self.records: dict[Key, Record] = {}
+
+    def catch_up(self) -> dict[Key, Record]:
+        """All the records. It leaves the file ready to be appended to, so it needs the lock."""
+        path = self.folder / RECORDS
+        text = path.read_bytes() if path.exists() else b""
+        if not text.startswith(self.seen):  # it was rewritten, as when a shard begins or ends
+            self.seen, self.records = b"", {}
+        self.records |= read(self.folder, skip=len(self.seen.splitlines()))
+        if not text.endswith(b"\n"):
+            rewrite(self.folder, self.records.values())
+            text = path.read_bytes()
+        self.seen = text
+        return dict(self.records)
 
 
 def _record(line: Any, path: Path) -> Record:

@@ -83,7 +83,9 @@ def run_sweep(
 
     with locked(request.own_file(".lock")):
         with turn():
-            done = _begin(request)
+            done = _describe(request, records.read(out))
+            records.rewrite(out, done.values())  # with no torn line
+        follower = records.Follower(out)
         shown_errors: set[str] = set()
         keeper = Keeper(request, keep_weights, done)
         left, total = request.keys_left(done), len(request.own_keys)
@@ -94,7 +96,8 @@ def run_sweep(
             for record in finishing:
                 with turn():
                     if shard:
-                        done = _begin(request, keep_failed=True)
+                        done = follower.catch_up()
+                        _describe(request, done)  # another shard may have changed it
                         keeper.remember(done, but=record.key)
                     records.append(out, record)
                     done[record.key] = record
@@ -109,13 +112,10 @@ def run_sweep(
             records.rewrite(out, done.values())
 
 
-def _begin(request: Request, keep_failed: bool = False) -> dict[Key, Record]:
-    """Add the request to the folder's description, and return its records, with no torn line."""
-    recorded = records.read(request.out)
+def _describe(request: Request, recorded: dict[Key, Record]) -> dict[Key, Record]:
+    """Add the request to the folder's description, and return the records that it builds on."""
     earlier, done = earlier_work(request.out, recorded)
     write_json(request.out / records.SWEEP, describe(request, earlier, done))
-    done = recorded if keep_failed else done
-    records.rewrite(request.out, done.values())
     return done
 
 

@@ -1,6 +1,7 @@
 """Several processes that share one sweep's folder, and sweeps over single sources."""
 
 import json
+import random
 import subprocess
 import sys
 
@@ -69,6 +70,51 @@ def test_the_last_shard_builds_the_ensembles_and_a_shard_may_have_nothing_to_do(
     for number in 3, 1, 2:
         shared = dglib.sweep(data, ["erm"], out=tmp_path / "shared", shard=(number, 4), **grid)
     assert len(alone.records) == 4 and contents(shared.folder) == contents(alone.folder)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_follower_agrees_with_a_fresh_reading_whatever_other_shards_do(tmp_path, seed):
+    rng, path = random.Random(seed), tmp_path / records.RECORDS
+    follower, expected = records.Follower(tmp_path), {}
+
+    def a_record():
+        return records.Record("erm", ["a"], rng.randrange(4), 0, seconds=rng.randrange(1, 9))
+
+    for _ in range(30):
+        for record in (a_record() for _ in range(rng.randrange(3))):
+            records.append(tmp_path, record)
+            expected[record.key] = record
+        event, last = rng.choice(["none", "rewrite", "torn", "no newline"]), a_record()
+        if event == "rewrite":
+            expected = {key: record for key, record in expected.items() if rng.random() < 0.7}
+            records.rewrite(tmp_path, expected.values())
+        elif event != "none":
+            with path.open("ab") as file:
+                file.write(last.line()[: 20 if event == "torn" else -1])
+            if event == "no newline":
+                expected[last.key] = last
+        assert follower.catch_up() == expected == records.read(tmp_path)
+
+
+def test_a_follower_numbers_a_damaged_line_from_the_top_of_the_file(tmp_path):
+    follower = records.Follower(tmp_path)
+    for seed in range(2):
+        records.append(tmp_path, records.Record("erm", ["a"], seed, 0))
+    follower.catch_up()
+    with (tmp_path / records.RECORDS).open("ab") as file:
+        file.write(b"{oops\n")
+    with pytest.raises(dglib.DglibError, match="line 3, is damaged"):
+        follower.catch_up()
+
+
+def test_a_shard_does_not_parse_and_write_every_record_after_each_run(data, tmp_path, monkeypatch):
+    calls, parse, rewrite = [], records._record, records.rewrite
+    monkeypatch.setattr(records, "_record", lambda *a: calls.append("parse") or parse(*a))
+    monkeypatch.setattr(records, "rewrite", lambda *a: calls.append("rewrite") or rewrite(*a))
+    study = dglib.sweep(data, ["erm"], out=tmp_path, seeds=4, preset="smoke", shard="1/1")
+    assert len(study.records) == 16
+    # As each is added, at the end, and for the study.
+    assert calls.count("parse") <= 3 * 16 and calls.count("rewrite") <= 3
 
 
 def test_each_shard_gets_its_share_of_each_algorithm(data, tmp_path):
