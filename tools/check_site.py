@@ -9,7 +9,7 @@ from drive_widgets import launch_chromium
 from playwright.sync_api import Page, sync_playwright
 
 SITE = Path(__file__).parents[1] / "runs/site/html"
-WIDTH, MOST_BYTES = 390, 3_000_000
+WIDTH, MOST_BYTES, SMALLEST_TEXT = 390, 3_000_000, 11
 DRAWN = """() => [...document.querySelectorAll(".dglib-figure")].every(
     figure => !figure.clientWidth || figure.querySelector(".js-plotly-plot .main-svg"))"""
 PROSE = """() => {
@@ -17,12 +17,25 @@ PROSE = """() => {
     copy.querySelectorAll("pre, code, script, style").forEach(each => each.remove());
     return copy.textContent;
 }"""
+DRAWINGS = """() => [...document.querySelectorAll("article img[src$='.svg']")].map(
+    picture => [picture.src.split("/").pop(), picture.width / picture.naturalWidth])"""
 DATA = "plot => JSON.stringify(plot.data)"
 # An animation ends on its resting frame, so a check that begins after the click can miss all of it.
 WATCH = """plot => {
     const resting = JSON.stringify(plot.data);
     plot.on("plotly_animatingframe", () => plot.moved ||= JSON.stringify(plot.data) !== resting);
 }"""
+
+
+def small_print(page: Page) -> list[str]:
+    """The drawings that the page shrinks until they cannot be read."""
+    faults = []
+    for name, scale in page.evaluate(DRAWINGS):
+        drawing = (SITE / "_images" / name).read_text("utf-8")
+        sizes = re.findall(r"font(?:-size)?:[^;}]*?([\d.]+)px", drawing)
+        if sizes and (size := scale * min(map(float, sizes))) < SMALLEST_TEXT:
+            faults.append(f"{name} has text of {size:.1f} px")
+    return faults
 
 
 def open_page(page: Page, file: Path) -> list[str]:
@@ -45,6 +58,7 @@ def open_page(page: Page, file: Path) -> list[str]:
         faults.append(f"it shows raw TeX: {tex[0]}")
     if any("&" in formula for formula in page.locator("math").all_text_contents()):
         faults.append("a formula shows its alignment marks")
+    faults += small_print(page)
     pictures = {url.rpartition("/")[2] for url in loaded if "/_images/" in url}
     size = sum(each.stat().st_size for each in [file, *(SITE / "_images" / p for p in pictures)])
     return faults + ([f"it loads {size:,} bytes of its own"] if size > MOST_BYTES else [])

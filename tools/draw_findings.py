@@ -58,9 +58,9 @@ def figure(results: Path) -> go.Figure:
         where = {"x": gain.high, "y": place, "xanchor": "left", "xshift": 4}
         drawn.add_annotation(where, text=f"{gain.mean:+z.1f}", showarrow=False)
     drawn.update_traces(marker_color=plots.BLUE).update_yaxes(showgrid=False)
-    size = {"width": 520, "height": 100 + 42 * len(rows), "margin": {"t": 40, "r": 15}}
+    size = {"width": 440, "height": 100 + 42 * len(rows), "margin": {"t": 40, "r": 15}}
     font = {"family": "Arial, Helvetica, sans-serif", "size": 14}
-    return drawn.update_layout(size, font=font, title_font_size=17)
+    return drawn.update_layout(size, font=font, title_font_size=16)
 
 
 if __name__ == "__main__":

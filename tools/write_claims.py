@@ -1,6 +1,8 @@
-"""Write docs/claims.md from results/, with a plot for each complete plan that has a grid."""
+"""Write docs/claims.md from results/, with plots for each complete plan that has a grid."""
 
 from pathlib import Path
+
+import plotly.graph_objects as go
 
 from dglib.reproduction import ledger, page
 from dglib.reproduction.ledger import Answer
@@ -8,6 +10,13 @@ from dglib.viz import views
 
 ROOT = Path(__file__).parents[1]
 RESULTS, DOCS = ROOT / "results", ROOT / "docs"
+# A file for each panel, so that they stand side by side on a desk and stack on a phone.
+PANEL = {
+    "width": 340,
+    "height": 340,
+    "margin": {"l": 45, "r": 10, "t": 40},
+    "font": {"family": "Arial, Helvetica, sans-serif"},
+}
 
 
 def plotted() -> dict[str, Answer]:
@@ -22,16 +31,28 @@ def plotted() -> dict[str, Answer]:
     }
 
 
-def figure_name(plan: str) -> str:
-    return f"strengths-{plan}.png"
+def panels(answer: Answer) -> dict[str, go.Figure]:
+    """By the name of its file."""
+    return {
+        f"strengths-{answer.evidence.plan.name}-{quantity}.svg": panel.update_layout(PANEL)
+        for quantity, panel in views.strength_panels(answer).items()
+    }
+
+
+def shown(answer: Answer) -> str:
+    images = (
+        f"![Against each method's strength: {panel.layout.title.text}.]({name})"
+        for name, panel in panels(answer).items()
+    )
+    return "\n".join([f"{views.strength_caption(answer)}:", "", *images])
 
 
 def text() -> str:
-    return page.page(RESULTS, "laptop", {plan: figure_name(plan) for plan in plotted()})
+    return page.page(RESULTS, "laptop", {plan: shown(answer) for plan, answer in plotted().items()})
 
 
 if __name__ == "__main__":
-    for plan, answer in plotted().items():
-        figure = views.strength_figure(answer).update_layout(paper_bgcolor="white")
-        figure.write_image(DOCS / figure_name(plan), width=900)
+    for answer in plotted().values():
+        for name, panel in panels(answer).items():
+            panel.write_image(DOCS / name)
     (DOCS / "claims.md").write_text(text(), encoding="utf-8")

@@ -61,7 +61,7 @@ FEWEST_RUNS = 12
 
 
 def page(out: Path, preset: str, figures: Mapping[str, str] | None = None) -> str:
-    """`figures` has, by a plan's name, the address of its plot against strength."""
+    """`figures` has, by a plan's name, the Markdown that shows its plots against strength."""
     preset = find_preset(preset)
     found = ledger.findings(out, preset=preset)
     summary = [["#", "Claim", "Published", "Verdict"]]
@@ -73,7 +73,7 @@ def page(out: Path, preset: str, figures: Mapping[str, str] | None = None) -> st
         if finding.verdict != ledger.NOT_TESTED:
             parts += [f"## {n}. {CLAIMS[n].statement}", CLAIMS[n].remark]
             for answer in finding.answers:
-                parts += _answer(answer, (figures or {}).get(answer.evidence.plan.name))
+                parts += _answer(answer, (figures or {}).get(answer.evidence.plan.name, ""))
             if not finding.answers:
                 parts.append(_hull(finding, out, preset))
     parts += [_plans(out, preset), RULE, "" if preset == "smoke" else _link(out)]
@@ -109,7 +109,7 @@ def _range(interval: statistics.Interval, digits: str = "+.2f") -> str:
     return f"{number(interval.low, digits)} to {number(interval.high, digits)}"
 
 
-def _answer(answer: Answer, figure: str | None) -> list[str]:
+def _answer(answer: Answer, figures: str) -> list[str]:
     evidence, plan = answer.evidence, answer.evidence.plan
     assert evidence.study
     trained = markdown_text(captions.what_was_trained(evidence.study))
@@ -123,7 +123,7 @@ def _answer(answer: Answer, figure: str | None) -> list[str]:
         f"(`{plan.preset}/{plan.folder}`: {trained}).",
         _comparisons(evidence, claimed, shown),
         _strengths(evidence, first) if first.quantity == "accuracy" else "",
-        f"![Accuracy against each method's strength, with ERM's line.]({figure})" if figure else "",
+        figures,
     ]
 
 

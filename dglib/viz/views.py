@@ -70,8 +70,8 @@ def claim_figure(number: int, finding: Finding) -> go.Figure:
     return drawn.update_layout(height=drawn.layout.height + 30 + 8 * len(rows))
 
 
-def strength_figure(answer: Answer) -> go.Figure:
-    """Accuracy and measured discrepancy over each row's grid, with ERM's line."""
+def strength_panels(answer: Answer) -> dict[str, go.Figure]:
+    """Accuracy and measured discrepancy over each row's grid, with ERM's line. By quantity."""
     evidence, domain = answer.evidence, next(iter(answer.intervals)).domain
 
     def summary(row: str, quantity: str, strength: float | None = None) -> tuple[float, float]:
@@ -98,8 +98,16 @@ def strength_figure(answer: Answer) -> go.Figure:
     panels["accuracy"] = f"accuracy at {domain}° (%)" if domain else "target accuracy (%)"
     if evidence.plan.recipe.get("measure_discrepancy"):
         panels["sources"] = "discrepancy among sources"
-    title = f"Mean ± standard error of {evidence.plan.seeds} seeds, {evidence.plan.scale}"
-    return plots.beside(title, *(panel(*each) for each in panels.items()), gap=0.07)
+    return {quantity: panel(quantity, title) for quantity, title in panels.items()}
+
+
+def strength_caption(answer: Answer) -> str:
+    plan = answer.evidence.plan
+    return f"Mean ± standard error of {plan.seeds} seeds, {plan.scale}"
+
+
+def strength_figure(answer: Answer) -> go.Figure:
+    return plots.beside(strength_caption(answer), *strength_panels(answer).values(), gap=0.07)
 
 
 def confusion_figure(view: dict[str, Any], target: str) -> go.Figure:

@@ -23,7 +23,7 @@ from dglib.study.records import Record
 from dglib.study.request import Entry
 from dglib.training.config import PRESETS, Config
 from dglib.viz import views
-from tools import draw_findings
+from tools import draw_findings, write_claims
 
 ROUNDS, MAIN = 400, plans()["doml-resnet18"]
 DOML_MINUS_ERM = Comparison("doml", "erm")
@@ -132,6 +132,17 @@ def test_the_report_gives_the_verdict_with_its_scale_and_its_parts(recorded):
     curves = views.strength_figure(ledger.findings(recorded)[1].answers[0]).data
     on_target = {trace.name: list(trace.y) for trace in curves if trace.yaxis == "y2"}
     assert on_target["doml"] == [71, 74, 68] and on_target["erm"] == [70, 70]
+
+
+def test_the_docs_show_each_panel_of_the_main_plan_as_a_picture_of_its_own(recorded):
+    answer = ledger.findings(recorded)[1].answers[0]
+    panels, shown = write_claims.panels(answer), write_claims.shown(answer)
+    stem = "strengths-doml-resnet18"
+    assert [*panels] == [f"{stem}-{each}.svg" for each in ("validation", "accuracy", "sources")]
+    curves = {trace.name: list(trace.y) for trace in panels[f"{stem}-accuracy.svg"].data}
+    assert curves["doml"] == [71, 74, 68] and curves["erm"] == [70, 70]
+    assert shown.startswith("Mean ± standard error of 8 seeds, with a ResNet-18 at 112 px:")
+    assert all(f"]({name})" in shown for name in panels)
 
 
 def test_a_complete_plan_takes_the_place_of_frozen_features_in_the_readmes_picture(recorded):
