@@ -57,8 +57,8 @@ site-check: .venv/installed-dev
 
 # Its plots need Chrome or Chromium.
 claims: .venv/installed-dev
-	$(BIN)/python tools/write_claims.py
-	$(BIN)/python tools/draw_findings.py
+	$(BIN)/python -m tools.write_claims
+	$(BIN)/python -m tools.draw_findings
 
 benchmarks: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)

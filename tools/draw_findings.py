@@ -12,6 +12,7 @@ from dglib.study import statistics
 from dglib.study.statistics import Interval
 from dglib.study.sweep import Study
 from dglib.viz import plots
+from tools.write_claims import FONT
 
 ROOT = Path(__file__).parents[1]
 # A method's plan, and the name of its row on frozen features, which stands in until that is run.
@@ -59,8 +60,7 @@ def figure(results: Path) -> go.Figure:
         drawn.add_annotation(where, text=f"{gain.mean:+z.1f}", showarrow=False)
     drawn.update_traces(marker_color=plots.BLUE).update_yaxes(showgrid=False)
     size = {"width": 440, "height": 100 + 42 * len(rows), "margin": {"t": 40, "r": 15}}
-    font = {"family": "Arial, Helvetica, sans-serif", "size": 14}
-    return drawn.update_layout(size, font=font, title_font_size=16)
+    return drawn.update_layout(size, font=FONT | {"size": 14}, title_font_size=16)
 
 
 if __name__ == "__main__":

@@ -10,13 +10,9 @@ from dglib.viz import views
 
 ROOT = Path(__file__).parents[1]
 RESULTS, DOCS = ROOT / "results", ROOT / "docs"
+FONT = {"family": "Arial, Helvetica, sans-serif"}
 # A file for each panel, so that they stand side by side on a desk and stack on a phone.
-PANEL = {
-    "width": 340,
-    "height": 340,
-    "margin": {"l": 45, "r": 10, "t": 40},
-    "font": {"family": "Arial, Helvetica, sans-serif"},
-}
+PANEL = {"width": 340, "height": 340, "margin": {"l": 45, "r": 10, "t": 40}, "font": FONT}
 
 
 def plotted() -> dict[str, Answer]:
@@ -39,6 +35,10 @@ def panels(answer: Answer) -> dict[str, go.Figure]:
     }
 
 
+def pictures() -> dict[str, go.Figure]:
+    return {name: each for answer in plotted().values() for name, each in panels(answer).items()}
+
+
 def shown(answer: Answer) -> str:
     images = (
         f"![Against each method's strength: {panel.layout.title.text}.]({name})"
@@ -52,7 +52,6 @@ def text() -> str:
 
 
 if __name__ == "__main__":
-    for answer in plotted().values():
-        for name, panel in panels(answer).items():
-            panel.write_image(DOCS / name)
+    for name, picture in pictures().items():
+        picture.write_image(DOCS / name)
     (DOCS / "claims.md").write_text(text(), encoding="utf-8")

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -56,6 +57,28 @@ def test_the_link_is_within_targets_and_can_hold_validation_equal():
 
 def test_the_page_in_the_docs_is_what_the_records_give():
     assert (ROOT / "docs/claims.md").read_text("utf-8") == write_claims.text()
+
+
+def read_off(path):
+    """Each point of a drawn panel, as a reader takes it from the vertical axis."""
+
+    def height(element):
+        return float(re.fullmatch(r"translate\(.*,(.*)\)", element.get("transform"))[1])
+
+    picture = ElementTree.parse(path).getroot()
+    ticks = picture.findall(".//*[@class='ytick']/*")
+    axis = np.polyfit([height(tick) for tick in ticks], [float(tick.text) for tick in ticks], 1)
+    top = height(picture.find(".//*[@class='overplot']/*"))
+    points = picture.iterfind(".//*[@class='point']")
+    return np.polyval(axis, [top + height(point) for point in points])
+
+
+def test_the_plots_in_the_docs_are_what_the_records_give():
+    pictures = write_claims.pictures()
+    assert {path.name for path in (ROOT / "docs").glob("strengths-*.svg")} == set(pictures)
+    for name, picture in pictures.items():
+        values = [y for trace in picture.data if "markers" in trace.mode for y in trace.y]
+        assert read_off(ROOT / "docs" / name) == pytest.approx(values, abs=np.ptp(values) / 1000)
 
 
 def test_the_readmes_picture_is_what_the_records_give():
