@@ -47,6 +47,15 @@ def _estimators(algorithms: dict[str, dict[str, Any]]) -> list[str]:
     ]
 
 
+def _precisions(study: Results) -> list[str]:
+    """Those other than fp32. They may differ by method, and by the machine that resumed a sweep."""
+    used = [record.precision for record in study.records.values() if record.status == "ok"]
+    return [
+        name if count == len(used) else f"{name} in {count} of {len(used)} runs"
+        for name, count in sorted(Counter(filter(None, used)).items())
+    ]
+
+
 def what_was_trained(study: Results) -> str:
     about = study.about
     if "source" in about:
@@ -59,7 +68,7 @@ def what_was_trained(study: Results) -> str:
     overrides = (item for each in about.get("overrides", {}).values() for item in each.items())
     changed = sorted({f"{k}={v}" for k, v in overrides if k not in _NOT_SETTINGS})
     machines = sorted({record.hardware for record in study.records.values()} - {""})
-    machines += sorted({record.precision for record in study.records.values()} - {""})
+    machines += _precisions(study)
     parts = [f"preset {about['preset']}", *sorted(models), f"{about['split']} splits", budget]
     if changed:
         parts.append("with " + ", ".join(changed))

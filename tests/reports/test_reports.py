@@ -5,6 +5,7 @@ import json
 import math
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -191,3 +192,21 @@ def test_the_latex_compiles(for_a_paper, ragged, tmp_path):
     line = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     compiled = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
     assert compiled.returncode == 0 and "Overfull" not in compiled.stdout, compiled.stdout
+
+
+@pytest.mark.parametrize(
+    "precisions, ending",
+    [
+        (["", "", ""], "a CPU."),
+        (["bf16", "bf16", "bf16"], "a CPU; bf16."),
+        (["", "bf16", ""], "a CPU; bf16 in 1 of 3 runs."),
+        (["fp16", "bf16", "fp16"], "a CPU; bf16 in 1 of 3 runs; fp16 in 2 of 3 runs."),
+    ],
+)
+def test_a_caption_counts_the_runs_of_a_precision_that_not_all_had(tmp_path, precisions, ending):
+    runs = [
+        replace(flat("erm", "t", seed, 0.5), hardware="a CPU", precision=precision)
+        for seed, precision in enumerate(precisions)
+    ]
+    runs.append(Record("erm", ["t"], 3, 0, status="diverged"))  # which records no precision
+    assert write_study(tmp_path, runs, ["erm"], ["t"], seeds=4).table().caption.endswith(ending)
