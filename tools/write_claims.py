@@ -22,8 +22,7 @@ def plotted() -> dict[str, Answer]:
     return {
         answer.evidence.plan.name: answer
         for answer in answers
-        if next(iter(answer.intervals)).quantity == "accuracy"
-        and any(row.grid for row in answer.evidence.plan.rows.values())
+        if next(iter(answer.intervals)).quantity == "accuracy" and answer.evidence.plan.has_grid
     }
 
 

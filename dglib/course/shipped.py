@@ -36,9 +36,14 @@ def claim_figure(number: int) -> go.Figure:
     return mark(views.claim_figure(number, ledger.findings(RESULTS, [number])[number]))
 
 
-def strength_figure(number: int) -> go.Figure:
-    """Each method's curve over its grid, in the complete plan that gives a claim its verdict."""
-    return mark(views.strength_figure(ledger.findings(RESULTS, [number])[number].answers[0]))
+def strength_figure(number: int, quantity: str | None = None) -> go.Figure:
+    """Each method's curve over its grid, in a claim's first complete plan that has a grid.
+
+    `quantity` keeps one panel: "validation", "accuracy", or "sources" for their discrepancy.
+    """
+    answers = ledger.findings(RESULTS, [number])[number].answers
+    answer = next(each for each in answers if each.evidence.plan.has_grid)
+    return mark(views.strength_figure(answer, quantity))
 
 
 def verdicts() -> str:

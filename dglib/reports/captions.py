@@ -62,7 +62,7 @@ def what_was_trained(study: Results) -> str:
         return f"run by {about['source']}"
     models = set(map(_model, about["algorithms"].values()))
     trials = study.budget["trials"]
-    budget = f"{trials} trials per repetition" if trials > 1 else "no tuning"
+    budget = f"{trials} trials per repetition" if trials > 1 else "no random search"
     if "draws" in about:
         budget = f"{budget}, {about['draws']}" if trials > 1 else about["draws"]
     overrides = (item for each in about.get("overrides", {}).values() for item in each.items())

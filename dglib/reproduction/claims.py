@@ -86,6 +86,10 @@ CLAIMS = {
         "86.8, against 85.5 for ERM and 86.3 for the best baseline (DOML, Tables 2 and 5)",
         _doml_beats_all("pacs"),
         ("pacs",),
+        "The plans at `desktop` are smaller than the paper's experiment in more than the network. "
+        "DOML takes one inner step, as its authors' code does, in one episode a step. Only β is "
+        "searched. Its meta-test comes at the end of a one-cycle schedule, so it runs at 1% of the "
+        "peak rate, where the paper's rate is constant.",
     ),
     2: Claim(
         "DOML beats ERM and ten other baselines on DomainNet",

@@ -172,7 +172,7 @@ def _strengths(evidence: Evidence, first: Comparison) -> str:
     )
     gain = best - fmean(evidence.by_seed(first.b, "accuracy", first.domain).values())
     return (
-        f"{markdown_grid(grid)}\n\nAn **oracle** that picked {first.a}'s strength by the target "
+        f"{markdown_grid(grid)}\n\nAn **oracle** that took {first.a}'s best row by the target "
         f"would have {gain:+.2f} points over {first.b}."
     )
 

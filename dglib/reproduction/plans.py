@@ -52,6 +52,10 @@ class Plan:
     def held_out(self) -> list[tuple[str, ...]]:
         return [tuple(target) for target in self.targets or [[d] for d in _DOMAINS[self.dataset]]]
 
+    @property
+    def has_grid(self) -> bool:
+        return any(row.grid for row in self.rows.values())
+
     def passes(self) -> float:
         """Examples through the featurizer, in all its runs."""
         kind = "images" if self.dataset in _DOMAINS else "arrays"
@@ -67,8 +71,8 @@ class Plan:
         return passes * self.seeds * len(self.held_out)
 
 
-# Each grid takes the method's gradient from a few percent of the task's to above it. That was
-# measured on the ResNet-18 and on the digits, in runs that scored no target.
+# Each grid is spaced to take the method's gradient from a few percent of the task's to above it,
+# by trials on the ResNet-18 and on the digits that scored no target. The report gives its reach.
 _DOML = Row("doml", "beta", (1, 0.15, 0.02))
 _CORAL = Row("coral", "weight", (1, 0.2, 10))
 _PHI_RATES = 1e-4, 1e-3, 1e-2

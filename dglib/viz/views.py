@@ -91,7 +91,7 @@ def strength_panels(answer: Answer) -> dict[str, go.Figure]:
         if "erm" in evidence.plan.rows:
             level, ends = summary("erm", quantity)[0], (np.nanmin(sizes), np.nanmax(sizes))
             traces.append(plots.path("erm", [(x, level) for x in ends], colour("erm"), "dash"))
-        xaxis = {"title": "strength: the method's gradient / the task's", "type": "log", "dtick": 1}
+        xaxis = {"title": "strength (× the task's gradient)", "type": "log", "dtick": 1}
         return figure(title, traces, xaxis, {})
 
     panels = {"validation": "source validation (%)"}
@@ -106,8 +106,10 @@ def strength_caption(answer: Answer) -> str:
     return f"Mean ± standard error of {plan.seeds} seeds, {plan.scale}"
 
 
-def strength_figure(answer: Answer) -> go.Figure:
-    return plots.beside(strength_caption(answer), *strength_panels(answer).values(), gap=0.07)
+def strength_figure(answer: Answer, quantity: str | None = None) -> go.Figure:
+    panels = strength_panels(answer)
+    shown = [panels[quantity]] if quantity else panels.values()
+    return plots.beside(strength_caption(answer), *shown, gap=0.07)
 
 
 def confusion_figure(view: dict[str, Any], target: str) -> go.Figure:
