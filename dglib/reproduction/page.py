@@ -17,6 +17,9 @@ from dglib.study import records, statistics
 from dglib.study.sweep import Study
 from dglib.training.config import find_preset
 
+KEY = """\
+In the tables below, "Needs" is what the claim asks of a difference, and the gain that "matters" is
+the published one, where there is one. [The rule](#the-rule) turns these into a verdict."""
 RULE = f"""\
 ## The rule
 
@@ -28,7 +31,8 @@ papers. A verdict comes only from a plan in `dglib/reproduction/plans.py`:
 2. **Strengths are chosen anew for each seed and target**, from a small grid, by source validation.
    A tie goes to the default. Tuning once would [repeat its luck](results.md#why-rows-are-matched)
    in every seed.
-3. **The plan is committed before its runs**, and read once, when all of them are in.
+3. **The plan is committed before its runs**, and read once, when all of them are in. Runs that it
+   shares with an earlier plan are seen with that one, by when both are fixed.
 
 A comparison is a difference between two rows, averaged over the targets, paired by seed, and tested
 with Student's t at two-sided p < 0.05. The gain that matters is the published one, or else {MARGIN}
@@ -49,7 +53,7 @@ Rank correlations of each discrepancy with target accuracy, among the runs of on
 The theory expects them to be negative. In brackets, source validation is held equal. Runs share
 seeds, so these describe the records and test nothing. The discrepancy to the target is measured
 with the target's labels, so a more accurate model tends to have less of it anyway. A sweep's own
-report says which of DOML's estimators it had."""
+report says which of DOML's estimators it had. A sweep is left out while a plan in it lacks runs."""
 _QUANTITIES = {
     "accuracy": "accuracy",
     "sources": "discrepancy among sources",
@@ -68,7 +72,7 @@ def page(out: Path, preset: str, figures: Mapping[str, str] | None = None) -> st
     summary += [
         [str(n), CLAIMS[n].statement, CLAIMS[n].published, found[n].sentence] for n in found
     ]
-    parts = ["# The papers' claims", opening(found), markdown_grid(summary)]
+    parts = ["# The papers' claims", opening(found), markdown_grid(summary), KEY]
     for n, finding in found.items():
         if finding.verdict != ledger.NOT_TESTED:
             parts += [f"## {n}. {CLAIMS[n].statement}", CLAIMS[n].remark]
@@ -100,8 +104,8 @@ def opening(found: dict[int, Finding]) -> str:
         for n, each in others.items()
         if each.answers
     ]
-    if untested := sum(each.verdict == ledger.NOT_TESTED for each in others.values()):
-        sentences.append(f"Of the other {len(others)} claims, {untested} are not tested.")
+    if untested := sum(each.verdict == ledger.NOT_TESTED for each in found.values()):
+        sentences.append(f"Of the {len(found)} claims, {untested} are not tested.")
     return "\n".join(sentences)
 
 
