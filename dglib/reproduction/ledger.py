@@ -259,7 +259,7 @@ def _answer(number: int, evidence: Evidence) -> Answer:
     differences = {c: evidence.differences(c) for c in claimed if c.a in rows and c.b in rows}
     scale = evidence.plan.scale
     if len(differences) < len(claimed):
-        scale += f", against {' and '.join(c.b.upper() for c in differences)} alone"
+        scale += f", where the only rivals were {' and '.join(c.b.upper() for c in differences)}"
     margins = [c.margins(values) for c, values in differences.items()]
     intervals = {c: statistics.interval(values) for c, values in differences.items()}
     return Answer(evidence, intervals, verdict(margins, [c.matters for c in differences]), scale)

@@ -124,7 +124,10 @@ def test_validation_chooses_for_each_target_and_a_tie_goes_to_the_default(record
 
 def test_the_report_gives_the_verdict_with_its_scale_and_its_parts(recorded):
     text = " ".join(page.page(recorded, "desktop").split())
-    assert "contradicted with a ResNet-18 at 112 px, against ERM and CORAL alone" in text[:200]
+    assert (
+        "contradicted with a ResNet-18 at 112 px, where the only rivals were ERM and CORAL"
+        in text[:200]
+    )
     assert "DOML minus ERM is -0.50 points" in text
     assert "| doml − erm | accuracy on photo | 74.00 | 70.00 | +4.00 |" in text
     assert "| doml | beta=0.15 | 8 | 90.25 | 74.00 | 0.50 | 0.700 |" in text
