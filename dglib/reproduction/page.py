@@ -68,9 +68,9 @@ def page(out: Path, preset: str, figures: Mapping[str, str] | None = None) -> st
     """`figures` has, by a plan's name, the Markdown that shows its plots against strength."""
     preset = find_preset(preset)
     found = ledger.findings(out, preset=preset)
-    summary = [["#", "Claim", "Published", "Verdict"]]
+    summary = [["#", "Claim", "Verdict", "Published"]]
     summary += [
-        [str(n), CLAIMS[n].statement, CLAIMS[n].published, found[n].sentence] for n in found
+        [str(n), CLAIMS[n].statement, found[n].sentence, CLAIMS[n].published] for n in found
     ]
     parts = ["# The papers' claims", opening(found), markdown_grid(summary), KEY]
     for n, finding in found.items():
