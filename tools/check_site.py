@@ -10,6 +10,7 @@ from playwright.sync_api import Page, sync_playwright
 
 SITE = Path(__file__).parents[1] / "runs/site/html"
 WIDTH, MOST_BYTES, SMALLEST_TEXT = 390, 3_000_000, 11
+TALLEST_FIGURE = 2000  # px
 DRAWN = """() => [...document.querySelectorAll(".dglib-figure")].every(
     figure => !figure.clientWidth || figure.querySelector(".js-plotly-plot .main-svg"))"""
 PROSE = """() => {
@@ -19,6 +20,8 @@ PROSE = """() => {
 }"""
 DRAWINGS = """() => [...document.querySelectorAll("article img[src$='.svg']")].map(
     picture => [picture.src.split("/").pop(), picture.width / picture.naturalWidth])"""
+TALLEST = """() => Math.max(
+    0, ...[...document.querySelectorAll(".js-plotly-plot")].map(plot => plot.clientHeight))"""
 DATA = "plot => JSON.stringify(plot.data)"
 # An animation ends on its resting frame, so a check that begins after the click can miss all of it.
 WATCH = """plot => {
@@ -56,6 +59,10 @@ def open_page(page: Page, file: Path) -> list[str]:
         faults.append(f"it scrolls sideways, to {width} px")
     if tex := re.search(r"\\[a-zA-Z(\[]+|\$[^$\n]*[_^][^$\n]*\$", page.evaluate(PROSE)):
         faults.append(f"it shows raw TeX: {tex[0]}")
+    if re.search(r"\| [-–—]+ \|", page.evaluate(PROSE)):
+        faults.append("it shows a table as raw Markdown")
+    if (height := page.evaluate(TALLEST)) > TALLEST_FIGURE:
+        faults.append(f"a figure is {height} px high")
     if any("&" in formula for formula in page.locator("math").all_text_contents()):
         faults.append("a formula shows its alignment marks")
     faults += small_print(page)

@@ -15,6 +15,7 @@ extensions = ["myst_nb"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 nb_execution_mode = "off"  # tools/site_notebooks.py has run them
+nb_render_markdown_format = "myst"  # the default has no tables
 html_math_renderer = "mathml"  # which a browser sets by itself, with no script and no other host
 
 html_theme = "sphinx_book_theme"

@@ -45,8 +45,8 @@ function fitToPhone(layout, data) {
   for (const suffix of panelSuffixes(layout)) {
     const [xaxis, yaxis] = [layout[`xaxis${suffix}`], layout[`yaxis${suffix}`] ?? {}];
     if (xaxis.title?.text) xaxis.title.text = wrapped(xaxis.title.text, 32);
-    const names = data.flatMap((trace) => (Array.isArray(trace.y) ? trace.y : []));
-    const long = new Set(names.filter((name) => name?.length > LABEL_LETTERS));
+    const names = data.flatMap((trace) => trace.y).filter((y) => typeof y === "string");
+    const long = new Set(names.filter((name) => name.length > LABEL_LETTERS));
     yaxis.labelalias = Object.fromEntries([...long].map((n) => [n, wrapped(n, LABEL_LETTERS)]));
     if (yaxis.ticktext) yaxis.ticktext = yaxis.ticktext.map((n) => wrapped(String(n), LABEL_LETTERS));
     const lines = Object.values(yaxis.labelalias).map((name) => name.split("<br>").length);
