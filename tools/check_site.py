@@ -57,9 +57,10 @@ def open_page(page: Page, file: Path) -> list[str]:
     faults += [f"it asks for {url}" for url in loaded if url.startswith("http")]
     if (width := page.evaluate("document.documentElement.scrollWidth")) > WIDTH:
         faults.append(f"it scrolls sideways, to {width} px")
-    if tex := re.search(r"\\[a-zA-Z(\[]+|\$[^$\n]*[_^][^$\n]*\$", page.evaluate(PROSE)):
+    prose = page.evaluate(PROSE)
+    if tex := re.search(r"\\[a-zA-Z(\[]+|\$[^$\n]*[_^][^$\n]*\$", prose):
         faults.append(f"it shows raw TeX: {tex[0]}")
-    if re.search(r"\| [-–—]+ \|", page.evaluate(PROSE)):
+    if re.search(r"\| [-–—]+ \|", prose):
         faults.append("it shows a table as raw Markdown")
     if (height := page.evaluate(TALLEST)) > TALLEST_FIGURE:
         faults.append(f"a figure is {height} px high")
