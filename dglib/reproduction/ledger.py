@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -80,11 +80,23 @@ class Evidence:
         return [(seed, target) for seed in range(self.plan.seeds) for target in self.plan.held_out]
 
     @cached_property
+    def _ended(self) -> dict[Key, Record]:
+        keys = (Key(label, target, seed, 0) for label in self.labels for seed, target in self.cells)
+        return {key: self._records[key] for key in keys if key in self._records}
+
+    def own_study(self) -> Study:
+        """The folder's sweep, without the rows and runs that only other plans have."""
+        assert self.study
+        about = dict(self.study.about)
+        for part in "algorithms", "overrides":
+            about[part] = {k: v for k, v in about.get(part, {}).items() if k in self.labels}
+        return replace(self.study, about=about, records=self._ended)
+
+    @cached_property
     def progress(self) -> tuple[int, int]:
         """The runs that have ended, and all that are planned."""
-        keys = [Key(label, target, seed, 0) for label in self.labels for seed, target in self.cells]
         per_cell = sum(max(1, len(grid)) for grid in self.grids.values())
-        return sum(key in self._records for key in keys), per_cell * len(self.cells)
+        return len(self._ended), per_cell * len(self.cells)
 
     @property
     def complete(self) -> bool:

@@ -115,8 +115,7 @@ def _range(interval: statistics.Interval, digits: str = "+.2f") -> str:
 
 def _answer(answer: Answer, figures: str) -> list[str]:
     evidence, plan = answer.evidence, answer.evidence.plan
-    assert evidence.study
-    trained = markdown_text(captions.what_was_trained(evidence.study))
+    trained = markdown_text(captions.what_was_trained(evidence.own_study()))
     claimed = list(answer.intervals)
     first = claimed[0]
     each_target = [first._replace(domain=d) for target in plan.held_out for d in target]

@@ -137,6 +137,21 @@ def test_the_report_gives_the_verdict_with_its_scale_and_its_parts(recorded):
     assert on_target["doml"] == [71, 74, 68] and on_target["erm"] == [70, 70]
 
 
+def test_a_plans_caption_tells_of_its_own_runs_and_not_of_its_folders(recorded):
+    folder = MAIN.path(recorded)
+    runs = list(records.read(folder).values())
+    other = "metareg:phi_lr=0.01"
+    domains = [target for (target,) in MAIN.held_out]
+    records.rewrite(folder, [])
+    dglib.sweep(blobs(domains), [other], out=folder, seeds=1, steps=2, progress=False)
+    foreign = [replace(run, hardware="another machine") for run in records.read(folder).values()]
+    halved = [replace(run, precision="bf16" if run.seed < 4 else "") for run in runs]
+    records.rewrite(folder, halved + foreign)
+    text = page.page(recorded, "desktop")
+    assert "bf16 in 96 of 192 runs" in text  # six rows that did not diverge, 4 targets, 8 seeds
+    assert "steps=1" in text and "steps=2" not in text and "another machine" not in text
+
+
 def test_the_docs_show_each_panel_of_the_main_plan_as_a_picture_of_its_own(recorded):
     answer = ledger.findings(recorded)[1].answers[0]
     panels, shown = write_claims.panels(answer), write_claims.shown(answer)
