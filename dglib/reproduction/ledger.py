@@ -72,17 +72,14 @@ class Evidence:
 
     @cached_property
     def _records(self) -> dict[Key, Record]:
+        """This plan's runs that have ended. Its folder may hold those of other plans too."""
         found = self.study.records if self.study else {}
-        return {key: run for key, run in found.items() if run.status != "failed"}
+        own = {Key(label, target, seed, 0) for label in self.labels for seed, target in self.cells}
+        return {key: run for key, run in found.items() if key in own and run.status != "failed"}
 
     @cached_property
     def cells(self) -> list[Cell]:
         return [(seed, target) for seed in range(self.plan.seeds) for target in self.plan.held_out]
-
-    @cached_property
-    def _ended(self) -> dict[Key, Record]:
-        keys = (Key(label, target, seed, 0) for label in self.labels for seed, target in self.cells)
-        return {key: self._records[key] for key in keys if key in self._records}
 
     def own_study(self) -> Study:
         """The folder's sweep, without the rows and runs that only other plans have."""
@@ -90,13 +87,13 @@ class Evidence:
         about = dict(self.study.about)
         for part in "algorithms", "overrides":
             about[part] = {k: v for k, v in about.get(part, {}).items() if k in self.labels}
-        return replace(self.study, about=about, records=self._ended)
+        return replace(self.study, about=about, records=self._records)
 
     @cached_property
     def progress(self) -> tuple[int, int]:
         """The runs that have ended, and all that are planned."""
         per_cell = sum(max(1, len(grid)) for grid in self.grids.values())
-        return len(self._ended), per_cell * len(self.cells)
+        return len(self._records), per_cell * len(self.cells)
 
     @property
     def complete(self) -> bool:
