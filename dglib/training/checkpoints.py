@@ -42,13 +42,15 @@ class Checkpointer:
         self._stopping = self.stop_asked()
         return self._stopping or time.perf_counter() - self._saved_at >= self.seconds
 
-    def save(self, state: dict[str, Any], precision: str, seconds_trained: float) -> None:
+    def save(
+        self, state: dict[str, Any], precision: str, seconds_trained: float, steps_done: int
+    ) -> None:
         """Write the trainer's state. Raises `Stopped` if a stop was asked for."""
         about = {"request": self.request, "precision": precision, "seconds": seconds_trained}
         save(self.folder, about | {"trainer": state})
         self._saved_at = time.perf_counter()
         if self._stopping:
-            note(f"Saved {self.folder} after step {state['step']}. The same command resumes it.")
+            note(f"Saved {self.folder} after step {steps_done}. The same command resumes it.")
             raise Stopped
 
 

@@ -122,7 +122,7 @@ def execute(
                     trainer.train(bar)
                 return _trained_run(trainer)
             if folder.resume(trainer) and progress:
-                note(f"Resuming {plan.label or path} after step {trainer.step}.")
+                note(f"Resuming {plan.label or path} after step {trainer.steps_done}.")
             while not run:  # again only if the program's own signal handler let it live
                 run = _train_in_folder(trainer, folder, progress, stop_asked)
             return run
@@ -243,10 +243,10 @@ def _train_in_folder(
 
 
 def _progress(trainer: Trainer, shown: bool) -> Progress:
-    plan, preparation = trainer.plan, trainer.algorithm.preparation_steps
+    plan = trainer.plan
     name = plan.label or plan.algorithm.__name__
-    total, done = preparation + plan.last_step, preparation + trainer.step
-    return Progress(name, "step", total, done, shown=shown, bar=not plan.label)
+    total = trainer.algorithm.preparation_steps + plan.last_step
+    return Progress(name, "step", total, trainer.steps_done, shown=shown, bar=not plan.label)
 
 
 def _trained_run(trainer: Trainer) -> Run:

@@ -97,7 +97,12 @@ class Trainer:
             if progress:
                 progress.advance()
             if checkpoints and checkpoints.is_due():
-                checkpoints.save(self.state_dict(), self.precision, self.seconds)
+                checkpoints.save(self.state_dict(), self.precision, self.seconds, self.steps_done)
+
+    @property
+    def steps_done(self) -> int:
+        """With those of a preparation, during which `step` is negative."""
+        return self.algorithm.preparation_steps + self.step
 
     def advance(self) -> None:
         """Take one step and no evaluation, as a timing or a check needs."""
@@ -132,8 +137,7 @@ class Trainer:
         if time.monotonic() > self.plan.deadline:
             raise OutOfTime
         if self._batches is None and self.step < 0:
-            start = self.step + self.algorithm.preparation_steps
-            self._batches = self.source_batches("prepare", start=start)
+            self._batches = self.source_batches("prepare", start=self.steps_done)
         elif self._batches is None or self.step == 0:
             self._batches = self.source_batches("train", start=self.step)
         return next(self._batches)
@@ -194,7 +198,7 @@ class Trainer:
         if not self._scheduled:
             return nullcontext()
         preparation, steps = self.algorithm.preparation_steps, self.plan.config.steps
-        place = (self.step + preparation, preparation) if self.step < 0 else (self.step, steps)
+        place = (self.steps_done, preparation) if self.step < 0 else (self.step, steps)
         return scaled_rates(self._scheduled, one_cycle(*place))
 
     def _measure_batch_norm(self, network: Network) -> None:

@@ -87,6 +87,26 @@ def test_a_signal_saves_first(folder, stop):
     assert_resumes(folder, "erm", 3, {})
 
 
+@pytest.mark.parametrize("step, done", [(-3, 2), (2, 7)])
+def test_stopping_and_resuming_count_a_preparations_steps_too(data, tmp_path, capsys, step, done):
+    class Stopping(ALGORITHMS["metareg"]):  # 4 steps of preparation, and then 8
+        def descend(self, *arguments):
+            if self.step == step:
+                signal.raise_signal(signal.SIGINT)
+            super().descend(*arguments)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            dglib.train(data, "d", Stopping, out=tmp_path, steps=8)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    dglib.train(data, "d", Stopping, out=tmp_path, steps=8)
+    said = capsys.readouterr().err
+    assert f"after step {done}. The same command" in said
+    assert f"Resuming {tmp_path} after step {done}." in said
+
+
 def test_a_full_disk_loses_only_the_last_interval(folder):
     assert interrupt(folder, "erm", 5, None, {}) == 7
     assert_resumes(folder, "erm", 3, {})
