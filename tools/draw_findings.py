@@ -12,7 +12,7 @@ from dglib.study import statistics
 from dglib.study.statistics import Interval
 from dglib.study.sweep import Study
 from dglib.viz import plots
-from tools.write_claims import FONT
+from tools.write_claims import FONT, write_svg
 
 ROOT = Path(__file__).parents[1]
 # A method's plan, and the name of its row on frozen features, which stands in until that is run.
@@ -64,4 +64,4 @@ def figure(results: Path) -> go.Figure:
 
 
 if __name__ == "__main__":
-    figure(ROOT / "results").write_image(ROOT / "docs/found.svg")
+    write_svg(figure(ROOT / "results"), ROOT / "docs/found.svg")

@@ -1,5 +1,6 @@
 """Write docs/claims.md from results/, with plots for each complete plan that has a grid."""
 
+import re
 from pathlib import Path
 
 import plotly.graph_objects as go
@@ -50,7 +51,16 @@ def text() -> str:
     return page.page(RESULTS, "laptop", {plan: shown(answer) for plan, answer in plotted().items()})
 
 
+def write_svg(figure: go.Figure, path: Path) -> None:
+    """Plotly's random ids are replaced, so that the file changes only if the picture does."""
+    for number, trace in enumerate(figure.data):
+        trace.uid = str(number)
+    svg = figure.to_image("svg").decode()
+    (random_id,) = re.findall(r'id="defs-(\w+)"', svg)
+    path.write_text(svg.replace(random_id, path.stem), encoding="utf-8")
+
+
 if __name__ == "__main__":
     for name, picture in pictures().items():
-        picture.write_image(DOCS / name)
+        write_svg(picture, DOCS / name)
     (DOCS / "claims.md").write_text(text(), encoding="utf-8")
