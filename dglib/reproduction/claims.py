@@ -157,5 +157,7 @@ CLAIMS = {
         "83.4 to 83.7, with no baseline beside it (MetaReg supplement, Table 1)",
         [Comparison("metareg", "erm")],
         ("metareg-pacs",),
+        "The penalty is on the classifier's weights alone. φ is learnt first, for half as many "
+        "steps as the network then trains, and only its rate is searched.",
     ),
 }

@@ -1,4 +1,3 @@
-import json
 import re
 from pathlib import Path
 from xml.etree import ElementTree
@@ -6,7 +5,6 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import dglib
 from dglib.reproduction import hull, page
@@ -59,26 +57,6 @@ def test_the_link_is_within_targets_and_can_hold_validation_equal():
 
 def test_the_page_in_the_docs_is_what_the_records_give():
     assert (ROOT / "docs/claims.md").read_text("utf-8") == write_claims.text()
-
-
-def test_the_readmes_figures_for_doml_are_what_the_raw_records_give():
-    lines = (ROOT / "results/desktop/pacs-resnet18/records.jsonl").read_text("utf-8").splitlines()
-    runs = pd.DataFrame(map(json.loads, lines))
-    runs["target"] = runs["held_out"].str[0]
-    runs["validation"] = runs["val"].str[0]
-    runs["accuracy"] = [100 * run.test[run.target][0] for run in runs.itertuples()]
-    table = runs.pivot(index=["seed", "target"], columns="algorithm")
-    grid = ["doml:beta=1", "doml:beta=0.15", "doml:beta=0.02"]
-    chosen = table["validation"][grid].idxmax(axis=1)
-    gains = table["accuracy"].sub(table["accuracy", "erm"], axis=0)
-    by_seed = gains.apply(lambda row: row[chosen[row.name]], axis=1).groupby("seed").mean()
-    low, high = stats.ttest_1samp(by_seed, 0).confidence_interval()
-
-    readme = " ".join((ROOT / "README.md").read_text("utf-8").split())
-    assert (
-        f"{by_seed.mean():+.1f} points from ERM (95% interval {low:+.1f} to {high:+.1f})" in readme
-    )
-    assert f"loses {-gains['doml:beta=1'].mean():.1f} points" in readme
 
 
 def read_off(path):

@@ -1,0 +1,75 @@
+"""The figures that the README and results.md quote, from raw records and without the ledger."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from scipy import stats
+
+ROOT = Path(__file__).parents[2]
+DOML = [f"doml:beta={beta}" for beta in (1, 0.15, 0.02)]
+METAREG = [f"metareg:inner_lr=0.0005:phi_lr={rate}" for rate in (0.0001, 0.001, 0.01)]
+
+
+@pytest.fixture(scope="module")
+def table():
+    lines = (ROOT / "results/desktop/pacs-resnet18/records.jsonl").read_text("utf-8").splitlines()
+    runs = pd.DataFrame(map(json.loads, lines))
+    runs["target"] = runs["held_out"].str[0]
+    runs["validation"] = 100 * runs["val"].str[0]
+    runs["accuracy"] = [100 * run.test[run.target][0] for run in runs.itertuples()]
+    runs["apart"] = runs["discrepancy"].str["sources"]
+    values = ["validation", "accuracy", "apart"]
+    return runs.pivot(index=["seed", "target"], columns="algorithm", values=values)
+
+
+def prose(name):
+    return " ".join((ROOT / name).read_text("utf-8").split())
+
+
+def over_erm(table, grid, quantity="accuracy"):
+    """For each seed and target, in the row that validates best. The earliest wins a tie."""
+    chosen = table["validation"][grid].idxmax(axis=1)
+    return table[quantity].apply(lambda row: row[chosen[row.name]] - row["erm"], axis=1)
+
+
+def interval(differences, places):
+    test = stats.ttest_1samp(differences.groupby("seed").mean(), 0)
+    return " to ".join(f"{end:+.{places}f}" for end in test.confidence_interval())
+
+
+def with_interval(differences, places=2):
+    return f"{differences.mean():+.{places}f} ({interval(differences, places)})"
+
+
+def test_the_readme(table):
+    readme, doml, metareg = prose("README.md"), over_erm(table, DOML), over_erm(table, METAREG)
+    assert f"{doml.mean():+.1f} points from ERM (95% interval {interval(doml, 1)})" in readme
+    assert f"loses {-over_erm(table, DOML[:1]).mean():.1f} points" in readme
+    assert f"{metareg.mean():z.1f} points from ERM (95% interval {interval(metareg, 1)})" in readme
+
+
+def test_the_reading_of_domls_verdict(table):
+    results, gain = prose("docs/results.md"), over_erm(table, DOML)
+    assert f"from ERM's by {with_interval(over_erm(table, DOML, 'apart'), 3)}" in results
+    coral = over_erm(table, ["coral:weight=0.2"])
+    assert f"{coral.mean():+.1f} points from ERM ({interval(coral, 1)})" in results
+    moved = (over_erm(table, DOML[::-1]) - gain).mean()
+    assert f"moves the gain by {abs(moved):.2f} points" in results
+    assert f"Without that seed the gain is {with_interval(gain.loc[1:])}" in results
+
+
+def test_the_reading_of_metaregs_verdict(table):
+    results, gain = prose("docs/results.md"), over_erm(table, METAREG)
+    slowest, _, fastest = METAREG
+    best, rows = over_erm(table, [fastest]), table.swaplevel(axis="columns")
+    ends = rows[fastest] - rows[slowest]
+    assert f"{best.mean():+.2f} points from ERM ({interval(best, 2)})" in results
+    on_target = ends["accuracy"]
+    assert f"{on_target.mean():+.2f} from the slowest ({interval(on_target, 2)})" in results
+    assert f"two rates differ by {with_interval(ends['validation'])}" in results
+    assert f"validate {over_erm(table, METAREG, 'validation').mean():.1f} points above" in results
+    moved = (over_erm(table, METAREG[::-1]) - gain).mean()
+    assert f"moves the gain by {abs(moved):.2f} points" in results
+    assert f"where both have bf16, the gain is {with_interval(gain.loc[4:])}" in results
