@@ -167,6 +167,4 @@ def _with_algorithms(study: Study, labels: list[str]) -> Study:
     known = study.about["algorithms"]
     if strange := [label for label in labels if label not in known]:
         raise DglibError(f"{unknown('recorded algorithm', strange[0], known)} Or set live=True.")
-    about = study.about | {"algorithms": {label: known[label] for label in labels}}
-    kept = {key: run for key, run in study.records.items() if key.algorithm in labels}
-    return shipped.RecordedStudy(about, kept, study.folder)
+    return study.with_rows(labels)

@@ -9,6 +9,7 @@ from dglib.reports.findings import without_instructions
 from dglib.reports.tables import Table
 from dglib.reproduction import ledger
 from dglib.reproduction.claims import CLAIMS
+from dglib.reproduction.plans import plans
 from dglib.storage.text import markdown_grid
 from dglib.study import records
 from dglib.study.sweep import Study
@@ -55,9 +56,15 @@ def verdicts() -> str:
 
 
 def desktop_table(name: str) -> Table | None:
-    """An experiment's table at the `desktop` preset, as far as it has been run."""
+    """An experiment's table at the `desktop` preset, as far as it has been run.
+
+    A plan is read only once it is complete, so until then its methods are left out.
+    """
     folder = RESULTS / "desktop" / name
-    if (folder / records.SWEEP).exists():
-        return RecordedStudy.open(folder).table()
-    print(f"NOT RUN: there are no records of {name} at the desktop preset.")
-    return None
+    if not (folder / records.SWEEP).exists():
+        print(f"NOT RUN: there are no records of {name} at the desktop preset.")
+        return None
+    study = RecordedStudy.open(folder)
+    here = [ledger.Evidence(p, RESULTS) for p in plans().values() if p.path(RESULTS) == folder]
+    unread = {label for each in here if not each.complete for label in each.labels} - {"erm"}
+    return study.with_rows([row for row in study.about["algorithms"] if row not in unread]).table()

@@ -84,10 +84,7 @@ class Evidence:
     def own_study(self) -> Study:
         """The folder's sweep, without the rows and runs that only other plans have."""
         assert self.study
-        about = dict(self.study.about)
-        for part in "algorithms", "overrides":
-            about[part] = {k: v for k, v in about.get(part, {}).items() if k in self.labels}
-        return replace(self.study, about=about, records=self._records)
+        return replace(self.study.with_rows(self.labels), records=self._records)
 
     @cached_property
     def progress(self) -> tuple[int, int]:

@@ -129,6 +129,15 @@ class Results:
             "nor DomainBed's */results.jsonl."
         )
 
+    def with_rows(self, labels: list[str]) -> Self:
+        """Only these algorithms, in this order. Any that the sweep lacks are passed over."""
+        about = dict(self.about)
+        for part in "algorithms", "overrides":
+            known = about.get(part, {})
+            about[part] = {label: known[label] for label in labels if label in known}
+        kept = {key: run for key, run in self.records.items() if key.algorithm in labels}
+        return type(self)(about, kept, self.folder)
+
     @property
     def runs(self) -> "pd.DataFrame":
         """One row per run."""

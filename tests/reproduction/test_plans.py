@@ -13,6 +13,7 @@ from helpers import blobs
 
 import dglib
 from dglib import discrepancy
+from dglib.course import shipped
 from dglib.course.files import RESULTS
 from dglib.reproduction import ledger, page
 from dglib.reproduction.claims import CLAIMS, Comparison, verdict
@@ -169,6 +170,22 @@ def test_a_complete_plan_takes_the_place_of_frozen_features_in_the_readmes_pictu
     found = draw_findings.gains(recorded)
     assert found["DOML\nfine-tuning a ResNet-18"].mean == pytest.approx(-0.5)
     assert "MetaReg\non frozen features" in found and "closed form" not in "".join(found)
+
+
+def test_a_notebooks_table_leaves_out_the_methods_of_an_unfinished_plan(tmp_path, monkeypatch):
+    monkeypatch.setattr(shipped, "RESULTS", tmp_path)
+    shutil.copytree(RESULTS / "desktop", tmp_path / "desktop")
+    evidence = Evidence(plans()["resnet50"], tmp_path)
+    runs = [
+        Record(label, [target], seed, 0, status="ok", steps=[1], val=[0.9], test={target: [0.8]})
+        for label in evidence.labels
+        for seed, (target,) in evidence.cells
+    ]
+    records.rewrite(evidence.plan.path(tmp_path), runs)
+    assert set(shipped.desktop_table("pacs").frame["algorithm"]) == set(evidence.labels)
+    records.rewrite(evidence.plan.path(tmp_path), runs[:-1])
+    table = shipped.desktop_table("pacs")
+    assert set(table.frame["algorithm"]) == {"erm"} and "doml" not in table.render("md")
 
 
 def test_nothing_is_read_while_a_run_is_missing(recorded):
