@@ -65,6 +65,7 @@ def refresh(path: Path) -> None:
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "The kopts argument")  # plotly always passes it
+    plotly.io.to_image({"data": []})  # says if Chrome is missing, where the server would hang
     kaleido.start_sync_server(silence_warnings=True)
     for name in sys.argv[1:]:
         refresh(Path(name))
