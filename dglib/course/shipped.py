@@ -9,7 +9,6 @@ from dglib.reports.findings import without_instructions
 from dglib.reports.tables import Table
 from dglib.reproduction import ledger
 from dglib.reproduction.claims import CLAIMS
-from dglib.reproduction.plans import plans
 from dglib.storage.text import markdown_grid
 from dglib.study import records
 from dglib.study.sweep import Study
@@ -65,6 +64,4 @@ def desktop_table(name: str) -> Table | None:
         print(f"NOT RUN: there are no records of {name} at the desktop preset.")
         return None
     study = RecordedStudy.open(folder)
-    here = [ledger.Evidence(p, RESULTS) for p in plans().values() if p.path(RESULTS) == folder]
-    unread = {label for each in here if not each.complete for label in each.labels} - {"erm"}
-    return study.with_rows([row for row in study.about["algorithms"] if row not in unread]).table()
+    return study.with_rows(ledger.readable_rows(study, RESULTS)).table()

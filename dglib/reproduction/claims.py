@@ -109,6 +109,9 @@ CLAIMS = {
         "a plot, in which both lie below ERM (DOML, Figure 3a)",
         [_lower("erm", other, "sources") for other in ("doml", _INVARIANT)],
         ("ablations",),
+        "Invariant learning is the row `disc/none`: it aligns all the sources in each step, and "
+        "has no outer loop. The strengths are those that source validation chose for accuracy, so "
+        "a stronger β may lower the discrepancy where these do not.",
     ),
     5: Claim(
         "DOML lowers the discrepancy to the target the most",

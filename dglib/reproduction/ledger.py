@@ -145,8 +145,8 @@ class Evidence:
     ) -> dict[int, float]:
         """A row's mean over the targets, or its value on `domain`.
 
-        `quantity` is "accuracy", "validation", "gradient", or a discrepancy: "sources" or
-        "target". Without `strength`, source validation chooses one for each seed and target.
+        `quantity` is "accuracy", "validation", "gradient", or a discrepancy: "sources", "target"
+        or "floor". Without `strength`, source validation chooses one for each seed and target.
         """
         values: dict[int, list[Any]] = {seed: [] for seed in range(self.plan.seeds)}
         for cell in self.cells:
@@ -184,6 +184,14 @@ class Finding:
     def sentence(self) -> str:
         """Each verdict with its scale."""
         return "; ".join(f"{each.verdict} {each.scale}" for each in self.answers) or self.verdict
+
+
+def readable_rows(study: Study, out: Path) -> list[str]:
+    """A sweep's algorithms, without those that only its unfinished plans have. ERM stays."""
+    here = [Evidence(plan, out) for plan in plans().values() if plan.path(out) == study.folder]
+    waiting = {label for each in here if not each.complete for label in each.labels}
+    read = {label for each in here if each.complete for label in each.labels} | {"erm"}
+    return [label for label in study.about["algorithms"] if label in read or label not in waiting]
 
 
 def reproduce(
@@ -265,7 +273,9 @@ def _answer(number: int, evidence: Evidence) -> Answer:
     differences = {c: evidence.differences(c) for c in claimed if c.a in rows and c.b in rows}
     scale = evidence.plan.scale
     if len(differences) < len(claimed):
-        scale += f", where the only rivals were {' and '.join(c.b.upper() for c in differences)}"
+        rivals = " and ".join(c.b.upper() for c in differences)
+        were = "rival was" if len(differences) == 1 else "rivals were"
+        scale += f", where the only {were} {rivals}"
     margins = [c.margins(values) for c, values in differences.items()]
     intervals = {c: statistics.interval(values) for c, values in differences.items()}
     return Answer(evidence, intervals, verdict(margins, [c.matters for c in differences]), scale)

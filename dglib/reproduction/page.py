@@ -1,6 +1,6 @@
 """The reproduction report, written from the records."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import fmean
 
@@ -19,7 +19,8 @@ from dglib.training.config import find_preset
 
 KEY = """\
 In the tables below, "Needs" is what the claim asks of a difference, and the gain that "matters" is
-the published one, where there is one. [The rule](#the-rule) turns these into a verdict."""
+the published one, where there is one. [The rule](#the-rule) turns these into a verdict. A
+discrepancy's floor is the same measurement between two halves of one domain."""
 RULE = f"""\
 ## The rule
 
@@ -53,11 +54,19 @@ Rank correlations of each discrepancy with target accuracy, among the runs of on
 The theory expects them to be negative. In brackets, source validation is held equal. Runs share
 seeds, so these describe the records and test nothing. The discrepancy to the target is measured
 with the target's labels, so a more accurate model tends to have less of it anyway. A sweep's own
-report says which of DOML's estimators it had. A sweep is left out while a plan in it lacks runs."""
+report says which of DOML's estimators it had. A method is left out while its plan lacks runs."""
 _QUANTITIES = {
     "accuracy": "accuracy",
     "sources": "discrepancy among sources",
     "target": "discrepancy to the target",
+}
+_COLUMNS = {  # of a plan's rows: the heading and the format of each quantity
+    "validation": ("Source validation", ".2f"),
+    "accuracy": ("Target", ".2f"),
+    "gradient": ("Gradient beside the task's", ".2f"),
+    "sources": ("Discrepancy among sources", ".3f"),
+    "target": ("To the target", ".3f"),
+    "floor": ("Floor", ".3f"),
 }
 ON_GPU = "doml-paper"  # the plan that would settle the main claim
 KINDS = "sources", "target"
@@ -77,7 +86,7 @@ def page(out: Path, preset: str, figures: Mapping[str, str] | None = None) -> st
         if finding.verdict != ledger.NOT_TESTED:
             parts += [f"## {n}. {CLAIMS[n].statement}", CLAIMS[n].remark]
             for answer in finding.answers:
-                parts += _answer(answer, (figures or {}).get(answer.evidence.plan.name, ""))
+                parts += _answer(n, answer, (figures or {}).get(answer.evidence.plan.name, ""))
             if not finding.answers:
                 parts.append(_hull(finding, out, preset))
     parts += [_plans(out, preset), RULE, "" if preset == "smoke" else _link(out)]
@@ -87,13 +96,14 @@ def page(out: Path, preset: str, figures: Mapping[str, str] | None = None) -> st
 def opening(found: dict[int, Finding]) -> str:
     main = found[1]
     sentences = [f"The main claim, that DOML beats ERM and others on PACS, is **{main.sentence}**."]
-    if main.answers:
-        comparison, interval = next(iter(main.answers[0].intervals.items()))
+    for answer in main.answers:
+        comparison, interval = next(iter(answer.intervals.items()))
+        scale = answer.evidence.plan.scale
         sentences.append(
-            f"DOML minus ERM is {interval.mean:+.2f} points (95% interval {_range(interval)}), "
-            f"where the paper has +{comparison.matters}."
+            f"{scale[0].upper()}{scale[1:]}, DOML minus ERM is {interval.mean:+.2f} points "
+            f"(95% interval {_range(interval)}), where the paper has +{comparison.matters}."
         )
-    else:
+    if not main.answers:
         (done, planned), scale = main.unfinished[0].progress, main.unfinished[0].plan.scale
         sentences.append(
             f"Its comparison {scale} has {done} of its {planned} runs, and is read when all are in."
@@ -113,19 +123,29 @@ def _range(interval: statistics.Interval, digits: str = "+.2f") -> str:
     return f"{number(interval.low, digits)} to {number(interval.high, digits)}"
 
 
-def _answer(answer: Answer, figures: str) -> list[str]:
+def _answer(claim: int, answer: Answer, figures: str) -> list[str]:
+    """A plan that tests several claims is described under its first."""
     evidence, plan = answer.evidence, answer.evidence.plan
-    trained = markdown_text(captions.what_was_trained(evidence.own_study()))
     claimed = list(answer.intervals)
     first = claimed[0]
     each_target = [first._replace(domain=d) for target in plan.held_out for d in target]
     controls = [first._replace(a=a, b=b) for a, b in plan.controls]
     shown = controls if first.domain else each_target + controls
+    verdict = f"**It is {answer.verdict} {answer.scale}.**"
+    if claim != plan.claims[0]:
+        return [
+            f"{verdict} The runs are those of `{plan.name}`, under claim {plan.claims[0]}.",
+            _comparisons(evidence, claimed, shown),
+        ]
+    if first.quantity != "accuracy":  # collapsed features have no discrepancy either
+        shown += [Comparison(a, b) for a, b in plan.controls]
+    trained = markdown_text(captions.what_was_trained(evidence.own_study()))
     return [
-        f"**It is {answer.verdict} {answer.scale}.** The plan `{plan.name}` has {plan.seeds} seeds "
+        f"{verdict} The plan `{plan.name}` has {plan.seeds} seeds "
         f"(`{plan.preset}/{plan.folder}`: {trained}).",
         _comparisons(evidence, claimed, shown),
-        _strengths(evidence, first) if first.quantity == "accuracy" else "",
+        _rows(evidence, first.domain),
+        _oracle(evidence, first),
         figures,
     ]
 
@@ -154,28 +174,33 @@ def _mean(by_seed: dict[int, float], digits: str) -> str:
     return format(fmean(by_seed.values()), digits) if by_seed else ""
 
 
-def _strengths(evidence: Evidence, first: Comparison) -> str:
-    """The whole curve over each row's grid, and the most that any choice from it could gain."""
-    head = ["Row", "Strength", "Times chosen", "Source validation", "Target"]
-    grid = [[*head, "Gradient beside the task's", "Discrepancy among sources"]]
-    columns = {"validation": ".2f", "accuracy": ".2f", "gradient": ".2f", "sources": ".3f"}
+def _rows(evidence: Evidence, domain: str | None) -> str:
+    """The whole curve over each row's grid. A column with nothing in it is left out."""
+    grid = [["Row", "Strength", "Times chosen", *(heading for heading, _ in _COLUMNS.values())]]
     for name, row in evidence.plan.rows.items():
         for strength, times in sorted(evidence.times_chosen(name).items()):
+            setting = "" if strength is None else f"{row.key}={strength:g}"
             means = [
-                _mean(evidence.by_seed(name, quantity, first.domain, strength), digits)
-                for quantity, digits in columns.items()
+                _mean(evidence.by_seed(name, quantity, domain, strength), digits)
+                for quantity, (_, digits) in _COLUMNS.items()
             ]
-            choice = ["", ""] if strength is None else [f"{row.key}={strength:g}", str(times)]
-            grid.append([name, *choice, *means])
-    if not any(line[-1] for line in grid[1:]):
-        grid = [line[:-1] for line in grid]
+            grid.append([name, setting, str(times) if row.grid else "", *means])
+    filled = [column for column in zip(*grid, strict=True) if any(column[1:])]
+    return markdown_grid([list(line) for line in zip(*filled, strict=True)])
+
+
+def _oracle(evidence: Evidence, first: Comparison) -> str:
+    """The most that any one strength from the grid could gain."""
+    grid = evidence.plan.rows[first.a].grid
+    if first.quantity != "accuracy" or not grid:
+        return ""
     best = max(
         fmean(evidence.by_seed(first.a, "accuracy", first.domain, strength).values())
-        for strength in evidence.grids[first.a]
+        for strength in grid
     )
     gain = best - fmean(evidence.by_seed(first.b, "accuracy", first.domain).values())
     return (
-        f"{markdown_grid(grid)}\n\nAn **oracle** that took {first.a}'s best row by the target "
+        f"An **oracle** that took {first.a}'s best row by the target "
         f"would have {gain:+.2f} points over {first.b}."
     )
 
@@ -218,9 +243,8 @@ def _plans(out: Path, preset: str) -> str:
 
 def _link(out: Path) -> str:
     grid = [["Preset", "Data", "Runs", "Among sources", "To the target"]]
-    unread = {e.plan.path(out) for p in plans().values() if not (e := Evidence(p, out)).complete}
     for scale in "laptop", "desktop", "paper":
-        for dataset, runs in measured_runs(out / scale, unread).groupby("dataset"):
+        for dataset, runs in measured_runs(out, scale).groupby("dataset"):
             if len(runs) >= FEWEST_RUNS and runs["group"].value_counts().max() > 3:
                 found = (correlations(runs, kind) for kind in KINDS)
                 cells = [f"{number(r, '+.2f')} ({number(held, '+.2f')})" for r, held in found]
@@ -228,13 +252,12 @@ def _link(out: Path) -> str:
     return f"{LINK}\n\n{markdown_grid(grid)}" if grid[1:] else ""
 
 
-def measured_runs(root: Path, unread: Container[Path] = ()) -> pd.DataFrame:
-    """Of every sweep in `root`, but for the folders `unread`, whose plans are not complete."""
+def measured_runs(out: Path, preset: str) -> pd.DataFrame:
+    """The runs of a preset's sweeps that have a discrepancy, and may be read."""
     rows = []
-    for path in sorted(root.glob(f"*/{records.SWEEP}")):
-        if path.parent in unread:
-            continue
+    for path in sorted((out / preset).glob(f"*/{records.SWEEP}")):
         study = Study.open(path.parent)
+        study = study.with_rows(ledger.readable_rows(study, out))
         for key, choice in study.scored("training-domain").items():
             if choice.record.discrepancy:
                 accuracy = fmean(value or 0 for value in choice.values.values())

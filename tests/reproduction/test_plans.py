@@ -62,7 +62,8 @@ def simulated(plan, scores):
                 run = Record(label, [target], seed, 0, status="diverged")
                 if found := scores(label, seed, target):
                     curves = {"steps": [1], "val": [found[0]], "test": {target: [found[1]]}}
-                    measured = {"discrepancy": {"sources": 0.7}, "gradient": {"featurizer": 0.5}}
+                    gaps = {"sources": 0.7, "target": 0.6, "floor": 0.1}
+                    measured = {"discrepancy": gaps, "gradient": {"featurizer": 0.5}}
                     run = replace(run, status="ok", **curves, **measured)
                 yield run
 
@@ -129,13 +130,40 @@ def test_the_report_gives_the_verdict_with_its_scale_and_its_parts(recorded):
         "contradicted with a ResNet-18 at 112 px, where the only rivals were ERM and CORAL"
         in text[:200]
     )
-    assert "DOML minus ERM is -0.50 points" in text
+    assert "With a ResNet-18 at 112 px, DOML minus ERM is -0.50 points" in text
     assert "| doml − erm | accuracy on photo | 74.00 | 70.00 | +4.00 |" in text
-    assert "| doml | beta=0.15 | 8 | 90.25 | 74.00 | 0.50 | 0.700 |" in text
+    assert "| doml | beta=0.15 | 8 | 90.25 | 74.00 | 0.50 | 0.700 | 0.600 | 0.100 |" in text
     assert "would have +4.00 points over erm" in text
     curves = views.strength_figure(ledger.findings(recorded)[1].answers[0]).data
     on_target = {trace.name: list(trace.y) for trace in curves if trace.yaxis == "y2"}
     assert on_target["doml"] == [71, 74, 68] and on_target["erm"] == [70, 70]
+
+
+def add_runs(evidence, values):
+    """For each seed and target. `values` has a row's target accuracy and discrepancy, by label."""
+    folder = evidence.plan.path(evidence.out)
+    runs = records.read(folder)
+    for label, (accuracy, level) in values.items():
+        for seed, (target,) in evidence.cells:
+            wobble = (-1) ** seed / 1000
+            curves = {"steps": [1], "val": [0.9], "test": {target: [accuracy + wobble]}}
+            measured = {"sources": level + wobble, "target": level - 0.1 + wobble, "floor": 0.1}
+            run = Record(label, [target], seed, 0, status="ok", discrepancy=measured, **curves)
+            runs[run.key] = run
+    records.rewrite(folder, runs.values())
+
+
+def test_a_claim_on_the_discrepancy_shows_the_floor_and_the_accuracy_once(recorded):
+    evidence = Evidence(plans()["discrepancy-resnet18"], recorded)
+    new = {"doml:outer=none:beta=1": (0.5, 0.3), "doml:estimator=closed-form": (0.72, 0.65)}
+    add_runs(evidence, {"erm": (0.7, 0.7)} | new)
+    text = " ".join(page.page(recorded, "desktop").split())
+    fourth, fifth = (text.split(f"## {n}. ")[1].split("## ")[0] for n in (4, 5))
+    assert "| erm − disc/none | discrepancy among sources | 0.700 | 0.300 | +0.400 |" in fourth
+    assert "| closed form − erm | accuracy | 72.00 | 70.00 | +2.00 |" in fourth
+    assert "| disc/none | beta=1 | | 90.00 | 50.00 | | 0.300 | 0.200 | 0.100 |" in fourth
+    assert "oracle" not in fourth
+    assert "under claim 4" in fifth and "Floor" not in fifth and "| accuracy |" not in fifth
 
 
 def test_a_plans_caption_tells_of_its_own_runs_and_not_of_its_folders(recorded):
@@ -186,6 +214,20 @@ def test_a_notebooks_table_leaves_out_the_methods_of_an_unfinished_plan(tmp_path
     records.rewrite(evidence.plan.path(tmp_path), runs[:-1])
     table = shipped.desktop_table("pacs")
     assert set(table.frame["algorithm"]) == {"erm"} and "doml" not in table.render("md")
+
+
+def test_an_unfinished_plan_hides_only_its_own_rows_in_a_shared_folder(recorded):
+    waiting = "doml:estimator=closed-form"
+    folder, domains = MAIN.path(recorded), [target for (target,) in MAIN.held_out]
+    runs = list(records.read(folder).values())
+    records.rewrite(folder, [])
+    rows = ["doml:beta=1", waiting]
+    dglib.sweep(blobs(domains), rows, out=folder, seeds=1, steps=1, progress=False)
+    records.rewrite(folder, runs)
+    add_runs(Evidence(MAIN, recorded), {waiting: (0.7, 0.123)})
+    assert ledger.readable_rows(Evidence(MAIN, recorded).study, recorded) == ["erm", "doml:beta=1"]
+    measured = page.measured_runs(recorded, "desktop")
+    assert list(measured["sources"]) == [0.7] * 8  # two rows and four targets, on the sweeps' seed
 
 
 def test_nothing_is_read_while_a_run_is_missing(recorded):

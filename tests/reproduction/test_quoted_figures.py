@@ -60,6 +60,19 @@ def test_the_reading_of_domls_verdict(table):
     assert f"Without that seed the gain is {with_interval(gain.loc[1:])}" in results
 
 
+def test_the_link_between_discrepancy_and_accuracy(table):
+    def correlation(rows):
+        runs = table.stack().loc[:, :, rows]
+        ranks = runs.groupby("target").rank()
+        return f"{ranks['apart'].corr(ranks['accuracy']):+.2f}"
+
+    rows = ["erm", *DOML, *METAREG, *(f"coral:weight={weight}" for weight in (0.2, 1, 10))]
+    mild = [row for row in rows if over_erm(table, [row], "validation").mean() > -1]
+    results = prose("docs/results.md")
+    assert f"among the sources is {correlation(rows)}, within targets" in results
+    assert len(rows) - len(mild) == 3 and f"below ERM it is {correlation(mild)}" in results
+
+
 def test_the_reading_of_metaregs_verdict(table):
     results, gain = prose("docs/results.md"), over_erm(table, METAREG)
     slowest, _, fastest = METAREG
