@@ -84,7 +84,9 @@ def strength_panels(answer: Answer) -> dict[str, go.Figure]:
         for name, shade in legend(grids).items():
             x = [summary(name, "gradient", strength)[0] for strength in grids[name]]
             y, errors = np.transpose([summary(name, quantity, s) for s in grids[name]])
-            curve: plots.Trace = {"x": plots.listed(x), "y": plots.listed(y), "name": name}
+            strengths = ", ".join(f"{strength:g}" for strength in grids[name])
+            label = f"{name}: {evidence.plan.rows[name].key} = {strengths}"
+            curve: plots.Trace = {"x": plots.listed(x), "y": plots.listed(y), "name": label}
             curve |= {"error_y": {"array": plots.listed(errors)}, "line": {"color": shade}}
             traces.append(curve | {"mode": "lines+markers", "showlegend": True})
             sizes += x

@@ -28,6 +28,7 @@ from tools import draw_findings, write_claims
 
 ROUNDS, MAIN = 400, plans()["doml-resnet18"]
 DOML_MINUS_ERM = Comparison("doml", "erm")
+DOML_CURVE = "doml: beta = 0.02, 0.15, 1"
 
 
 def shares(effects, matters, seeds):
@@ -104,12 +105,22 @@ def by_hand(label, seed, target):
     return 0.9 + leads / 100, 0.7 + gain + ("doml" in label) * (-1) ** seed / 1000
 
 
+def really_run(out, labels, steps=1):
+    """Add rows to the main plan's sweep, and return their runs on blobs. Its records stay."""
+    folder, data = MAIN.path(out), blobs([target for (target,) in MAIN.held_out])
+    kept = records.read(folder)
+    records.rewrite(folder, [])
+    dglib.sweep(data, labels, out=folder, seeds=1, steps=steps, progress=False)
+    runs = list(records.read(folder).values())
+    records.rewrite(folder, kept.values())
+    return runs
+
+
 @pytest.fixture
 def recorded(tmp_path):
-    domains = [target for (target,) in MAIN.held_out]
-    folder = MAIN.path(tmp_path)
-    dglib.sweep(blobs(domains), ["erm"], out=folder, seeds=1, steps=1, progress=False)
-    records.rewrite(folder, simulated(MAIN, by_hand))
+    MAIN.path(tmp_path).mkdir(parents=True)
+    really_run(tmp_path, ["erm"])
+    records.rewrite(MAIN.path(tmp_path), simulated(MAIN, by_hand))
     return tmp_path
 
 
@@ -136,7 +147,7 @@ def test_the_report_gives_the_verdict_with_its_scale_and_its_parts(recorded):
     assert "would have +4.00 points over erm" in text
     curves = views.strength_figure(ledger.findings(recorded)[1].answers[0]).data
     on_target = {trace.name: list(trace.y) for trace in curves if trace.yaxis == "y2"}
-    assert on_target["doml"] == [71, 74, 68] and on_target["erm"] == [70, 70]
+    assert on_target[DOML_CURVE] == [71, 74, 68] and on_target["erm"] == [70, 70]
 
 
 def add_runs(evidence, values):
@@ -169,11 +180,8 @@ def test_a_claim_on_the_discrepancy_shows_the_floor_and_the_accuracy_once(record
 def test_a_plans_caption_tells_of_its_own_runs_and_not_of_its_folders(recorded):
     folder = MAIN.path(recorded)
     runs = list(records.read(folder).values())
-    other = "metareg:phi_lr=0.01"
-    domains = [target for (target,) in MAIN.held_out]
-    records.rewrite(folder, [])
-    dglib.sweep(blobs(domains), [other], out=folder, seeds=1, steps=2, progress=False)
-    foreign = [replace(run, hardware="another machine") for run in records.read(folder).values()]
+    others = really_run(recorded, ["metareg:phi_lr=0.01"], steps=2)
+    foreign = [replace(run, hardware="another machine") for run in others]
     halved = [replace(run, precision="bf16" if run.seed < 4 else "") for run in runs]
     records.rewrite(folder, halved + foreign)
     text = page.page(recorded, "desktop")
@@ -187,7 +195,7 @@ def test_the_docs_show_each_panel_of_the_main_plan_as_a_picture_of_its_own(recor
     stem = "strengths-doml-resnet18"
     assert [*panels] == [f"{stem}-{each}.svg" for each in ("validation", "accuracy", "sources")]
     curves = {trace.name: list(trace.y) for trace in panels[f"{stem}-accuracy.svg"].data}
-    assert curves["doml"] == [71, 74, 68] and curves["erm"] == [70, 70]
+    assert curves[DOML_CURVE] == [71, 74, 68] and curves["erm"] == [70, 70]
     assert shown.startswith("Mean ± standard error of 8 seeds, with a ResNet-18 at 112 px:")
     assert all(f"]({name})" in shown for name in panels)
 
@@ -218,12 +226,7 @@ def test_a_notebooks_table_leaves_out_the_methods_of_an_unfinished_plan(tmp_path
 
 def test_an_unfinished_plan_hides_only_its_own_rows_in_a_shared_folder(recorded):
     waiting = "doml:estimator=closed-form"
-    folder, domains = MAIN.path(recorded), [target for (target,) in MAIN.held_out]
-    runs = list(records.read(folder).values())
-    records.rewrite(folder, [])
-    rows = ["doml:beta=1", waiting]
-    dglib.sweep(blobs(domains), rows, out=folder, seeds=1, steps=1, progress=False)
-    records.rewrite(folder, runs)
+    really_run(recorded, ["doml:beta=1", waiting])
     add_runs(Evidence(MAIN, recorded), {waiting: (0.7, 0.123)})
     assert ledger.readable_rows(Evidence(MAIN, recorded).study, recorded) == ["erm", "doml:beta=1"]
     measured = page.measured_runs(recorded, "desktop")
