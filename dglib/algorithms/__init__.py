@@ -81,9 +81,14 @@ def head_maker(head: str, own: type[Algorithm] | None) -> type[Algorithm]:
     return own
 
 
+def title_of(algorithm: type[Algorithm]) -> str:
+    """The name that people read."""
+    return "ERM++" if algorithm is ERMPlusPlus else algorithm.__name__
+
+
 def name_of(algorithm: type[Algorithm]) -> str:
     """The name in records. A user's class never takes the name of a built-in one."""
-    name = "erm++" if algorithm is ERMPlusPlus else algorithm.__name__.lower()
+    name = title_of(algorithm).lower()
     if name in names() and find(name) is algorithm:
         return name
     # Beside a later built-in, a user's `IRM` keeps the name that its folders already hold.

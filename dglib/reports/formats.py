@@ -147,7 +147,7 @@ def _method_name(label: str) -> str:
     row = label.removesuffix(" ensemble")
     name, _, settings = row.partition(":")
     if name in algorithms.names():
-        name = algorithms.find(name).__name__.replace("PlusPlus", "++")
+        name = algorithms.title_of(algorithms.find(name))
     return name + (f" ({settings.replace(':', ', ')})" if settings else "") + label[len(row) :]
 
 

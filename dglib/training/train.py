@@ -244,7 +244,7 @@ def _train_in_folder(
 
 def _progress(trainer: Trainer, shown: bool) -> Progress:
     plan = trainer.plan
-    name = plan.label or plan.algorithm.__name__
+    name = plan.label or algorithms.title_of(plan.algorithm)
     total = trainer.algorithm.preparation_steps + plan.last_step
     return Progress(name, "step", total, trainer.steps_done, shown=shown, bar=not plan.label)
 

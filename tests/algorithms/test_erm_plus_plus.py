@@ -36,6 +36,12 @@ def test_it_is_erm_with_those_settings(folder, tmp_path):
     assert same_weights(run, dglib.train(folder, None, "erm", refit=True, **parts, **tiny))
 
 
+def test_progress_calls_it_by_its_papers_name(data, capsys, monkeypatch):
+    monkeypatch.setattr("dglib.storage.progress.FIRST_LINE", 0)
+    dglib.train(data, None, "erm++", preset="smoke")
+    assert "ERM++: step 1 of 6" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("name", ON_VECTORS)
 def test_only_the_head_trains_at_first_whatever_the_method(data, name):
     trainer = trainer_for(data, name, CPU, steps=8, head_only=0.5, weight_decay=0.1)
