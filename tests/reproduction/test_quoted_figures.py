@@ -10,6 +10,7 @@ from scipy import stats
 ROOT = Path(__file__).parents[2]
 DOML = [f"doml:beta={beta}" for beta in (1, 0.15, 0.02)]
 METAREG = [f"metareg:inner_lr=0.0005:phi_lr={rate}" for rate in (0.0001, 0.001, 0.01)]
+CLOSED_FORM, NO_OUTER_LOOP = "doml:estimator=closed-form", "doml:outer=none:beta=0.15"
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,8 @@ def table():
     runs["validation"] = 100 * runs["val"].str[0]
     runs["accuracy"] = [100 * run.test[run.target][0] for run in runs.itertuples()]
     runs["apart"] = runs["discrepancy"].str["sources"]
-    values = ["validation", "accuracy", "apart"]
+    runs["to target"] = runs["discrepancy"].str["target"]
+    values = ["validation", "accuracy", "apart", "to target"]
     return runs.pivot(index=["seed", "target"], columns="algorithm", values=values)
 
 
@@ -52,25 +54,50 @@ def test_the_readme(table):
 
 def test_the_reading_of_domls_verdict(table):
     results, gain = prose("docs/results.md"), over_erm(table, DOML)
-    assert f"from ERM's by {with_interval(over_erm(table, DOML, 'apart'), 3)}" in results
-    coral = over_erm(table, ["coral:weight=0.2"])
-    assert f"{coral.mean():+.1f} points from ERM ({interval(coral, 1)})" in results
     moved = (over_erm(table, DOML[::-1]) - gain).mean()
     assert f"moves the gain by {abs(moved):.2f} points" in results
     assert f"Without that seed the gain is {with_interval(gain.loc[1:])}" in results
 
 
+@pytest.mark.parametrize(
+    ("name", "grid"),
+    [
+        ("DOML, β as chosen", DOML),
+        ("DOML, β = 1", DOML[:1]),
+        ("no outer loop, β = 0.15", [NO_OUTER_LOOP]),
+        ("closed form, β = 1", [CLOSED_FORM]),
+        ("CORAL, weight 0.2", ["coral:weight=0.2"]),
+    ],
+)
+def test_the_table_of_discrepancies(table, name, grid):
+    places = {"apart": 3, "to target": 3, "accuracy": 1}
+    cells = [with_interval(over_erm(table, grid, what), places[what]) for what in places]
+    assert f"| {name} | {' | '.join(cells)} |" in prose("docs/results.md")
+
+
+def test_the_reading_of_the_verdicts_on_the_discrepancy(table):
+    results, closed_form = prose("docs/results.md"), over_erm(table, [CLOSED_FORM], "apart")
+    assert f"in all {(closed_form < 0).sum()} pairs of runs" in results
+    loop = table["to target"][DOML[1]] - table["to target"][NO_OUTER_LOOP]
+    assert f"discrepancy to the target by {with_interval(loop, 3)}" in results
+    for what, words in ("apart", "among the sources"), ("to target", "to the target"):
+        grids = DOML, [NO_OUTER_LOOP], [CLOSED_FORM]
+        in_fp32 = [-over_erm(table, grid, what).loc[1:2].mean() for grid in grids]
+        assert "{:.3f}, {:.3f} and {:.3f} ".format(*in_fp32) + words in results
+
+
 def test_the_link_between_discrepancy_and_accuracy(table):
-    def correlation(rows):
+    def correlation(rows, within=("target",)):
         runs = table.stack().loc[:, :, rows]
-        ranks = runs.groupby("target").rank()
+        ranks = runs.groupby(list(within)).rank()
         return f"{ranks['apart'].corr(ranks['accuracy']):+.2f}"
 
-    rows = ["erm", *DOML, *METAREG, *(f"coral:weight={weight}" for weight in (0.2, 1, 10))]
+    rows = list(table["accuracy"].columns)
     mild = [row for row in rows if over_erm(table, [row], "validation").mean() > -1]
     results = prose("docs/results.md")
     assert f"among the sources is {correlation(rows)}, within targets" in results
     assert len(rows) - len(mild) == 3 and f"below ERM it is {correlation(mild)}" in results
+    assert f"their seed too, it is {correlation(mild, ('target', 'seed'))}" in results
 
 
 def test_the_reading_of_metaregs_verdict(table):
