@@ -31,6 +31,8 @@ AVERAGED = ["erm", "erm:average=ema", "erm:average=swad"]
 RECIPES = [*AVERAGED, *(spec.replace("erm", "erm:steps=1000") for spec in AVERAGED)]
 # DOML's meta-test steps away from the averaged weights, so one row goes without it.
 RECIPES += [f"doml:average=ema{more}" for more in ("", ":test_steps=0", ":estimator=critic")]
+# At 168 px a step costs about what the ResNet-50's does. Source validation chose the rate.
+FINE_TUNED_DINOV2 = {"backbone": "dinov2-small", "image_size": 168, "lr": 1.5e-5}
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ def experiments(preset: str) -> dict[str, Experiment]:
         found["pacs"] = Experiment("pacs", ["erm", "doml", "metareg"], seeds=2, options=measured)
         digits = ["erm", "mldg", "metareg", "doml"]
         found["rotated-mnist"] = Experiment("rotated-mnist", digits, seeds=3, options=measured)
+        found["pacs-dinov2"] = Experiment("pacs", ["erm"], seeds=2, options=FINE_TUNED_DINOV2)
     if preset == "smoke":
         for name, e in found.items():
             options = {key: value for key, value in e.options.items() if key != "steps"}
