@@ -11,6 +11,9 @@ ROOT = Path(__file__).parents[2]
 DOML = [f"doml:beta={beta}" for beta in (1, 0.15, 0.02)]
 METAREG = [f"metareg:inner_lr=0.0005:phi_lr={rate}" for rate in (0.0001, 0.001, 0.01)]
 CLOSED_FORM, NO_OUTER_LOOP = "doml:estimator=closed-form", "doml:outer=none:beta=0.15"
+CORAL = [f"coral:weight={weight}" for weight in (1, 0.2, 10)]
+# Those of the finished plans. Later plans share their folder.
+ROWS = ["erm", *DOML, *CORAL, *METAREG, CLOSED_FORM, NO_OUTER_LOOP]
 
 
 @pytest.fixture(scope="module")
@@ -92,11 +95,10 @@ def test_the_link_between_discrepancy_and_accuracy(table):
         ranks = runs.groupby(list(within)).rank()
         return f"{ranks['apart'].corr(ranks['accuracy']):+.2f}"
 
-    rows = list(table["accuracy"].columns)
-    mild = [row for row in rows if over_erm(table, [row], "validation").mean() > -1]
+    mild = [row for row in ROWS if over_erm(table, [row], "validation").mean() > -1]
     results = prose("docs/results.md")
-    assert f"among the sources is {correlation(rows)}, within targets" in results
-    assert len(rows) - len(mild) == 3 and f"below ERM it is {correlation(mild)}" in results
+    assert f"among the sources is {correlation(ROWS)}, within targets" in results
+    assert len(ROWS) - len(mild) == 3 and f"below ERM it is {correlation(mild)}" in results
     assert f"their seed too, it is {correlation(mild, ('target', 'seed'))}" in results
 
 
