@@ -100,6 +100,7 @@ def experiments(preset: str) -> dict[str, Experiment]:
         found["pacs"] = Experiment("pacs", ["erm", "doml", "metareg"], seeds=2, options=measured)
         digits = ["erm", "mldg", "metareg", "doml"]
         found["rotated-mnist"] = Experiment("rotated-mnist", digits, seeds=3, options=measured)
+        found["pacs-erm-plus-plus"] = Experiment("pacs", ["erm++"], seeds=2)
         found["pacs-dinov2"] = Experiment("pacs", ["erm"], seeds=2, options=FINE_TUNED_DINOV2)
     if preset == "smoke":
         for name, e in found.items():

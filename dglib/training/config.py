@@ -57,6 +57,7 @@ PRESETS: Table = {
             "batch_size": 8,
             "lr": 5e-5,
             "head_lr_factor": 10,
+            "erm++": {"lr": 1.5e-4},
         },
     },
     "paper": {

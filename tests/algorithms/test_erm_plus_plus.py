@@ -26,6 +26,15 @@ def test_its_recipe_is_its_authors_and_gives_way_to_the_user(folder):
     assert make_plan(data, None, "erm++", "laptop", 0, {}).config.backbone == "resnet50.a1_in1k"
 
 
+def test_only_desktop_raises_its_rate_and_only_for_it(folder):
+    def rate(method, preset, **own):
+        return make_plan(dglib.load(folder), None, method, preset, 0, own).hp.lr
+
+    assert rate("erm++", "desktop") == 1.5e-4
+    assert rate("erm++", "paper") == rate("erm", "desktop") == 5e-5
+    assert rate("erm++", "desktop", lr=1e-5) == 1e-5
+
+
 def test_it_is_erm_with_those_settings(folder, tmp_path):
     tiny = {"backbone": "test_resnet", "pretrained": False, "image_size": 16, "batch_size": 2}
     tiny |= {"steps": 10, "preset": "paper", "eval_every": 5}
