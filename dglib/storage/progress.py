@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
@@ -40,7 +41,11 @@ class _NotebookLine:
 
 
 class Progress:
-    """`bar=False` gives lines even on a terminal, for work that runs beneath another's bar."""
+    """`bar=False` gives lines even on a terminal, for work that runs beneath another's bar.
+
+    `stages` names any first parts that have a pace of their own, by the count at which each ends.
+    Their pace says nothing of the rest, so the time left is then the stage's.
+    """
 
     def __init__(
         self,
@@ -52,15 +57,31 @@ class Progress:
         shown: bool = True,
         bar: bool = True,
         delay: float = 0,
+        stages: Mapping[int, str] | None = None,
     ) -> None:
         self.label, self.unit, self.total, self.done, self.remark = label, unit, total, done, ""
-        self._done_before, self._started, self._next_line = done, time.monotonic(), FIRST_LINE
+        self._stages = stages or {}
+        self._started, self._next_line = time.monotonic(), FIRST_LINE
         drawn = shown and bar and (sys.stderr.isatty() or _in_notebook())
         self._lines = shown and not drawn and not _in_notebook()  # which would show them in red
-        how: dict[str, Any] = {"total": total, "initial": done, "unit": unit, "smoothing": 0.02}
+        how: dict[str, Any] = {"unit": unit, "smoothing": 0.02, "leave": False, "delay": delay}
         if drawn and _in_notebook():
             how |= {"file": _NotebookLine(), "ncols": 100, "mininterval": 0.3}
-        self._bar = tqdm(desc=label, leave=False, delay=delay, **how) if drawn else None
+        self._make_bar = partial(tqdm, **how) if drawn else None
+        self._bar: tqdm | None = None
+        self._begin_stage()
+
+    def _begin_stage(self) -> None:
+        self._end = min([self.total, *(end for end in self._stages if end > self.done)])
+        self._stage = self._stages[self._end] if self._end < self.total else ""
+        self._done_before, self._stage_started = self.done, time.monotonic()
+        if self._bar is not None:
+            self._bar.close()
+        if self._make_bar:
+            title = f"{self.label}, {self._stage}" if self._stage else self.label
+            self._bar = self._make_bar(
+                desc=title, total=self._end, initial=self.done, postfix=self.remark
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -81,12 +102,15 @@ class Progress:
         elif self._lines and (seconds := time.monotonic() - self._started) >= self._next_line:
             self._next_line += min(max(FIRST_LINE, int(seconds / 4)), LONGEST_SILENCE)
             self._next_line = max(self._next_line, int(seconds) + FIRST_LINE)
-            self._write_line(seconds)
+            self._write_line(self._started + seconds - self._stage_started)
+        if self._end <= self.done < self.total:
+            self._begin_stage()
 
-    def _write_line(self, seconds: float) -> None:
-        left = seconds * (self.total - self.done) / (self.done - self._done_before)
+    def _write_line(self, stage_seconds: float) -> None:
+        pace = stage_seconds / (self.done - self._done_before)
+        left = f"{tqdm.format_interval(pace * (self._end - self.done))} left"
         parts = [f"{self.unit} {self.done:,} of {self.total:,}", self.remark]
-        parts.append(f"{tqdm.format_interval(left)} left")
+        parts.append(f"{left} of {self._stage}" if self._stage else left)
         erase_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
         line = f"{erase_bar}{self.label}: {', '.join(filter(None, parts))}\n"
         print(line, end="", file=sys.stderr, flush=True)  # one write, since workers share stderr

@@ -245,8 +245,12 @@ def _train_in_folder(
 def _progress(trainer: Trainer, shown: bool) -> Progress:
     plan = trainer.plan
     name = plan.label or algorithms.title_of(plan.algorithm)
-    total = trainer.algorithm.preparation_steps + plan.last_step
-    return Progress(name, "step", total, trainer.steps_done, shown=shown, bar=not plan.label)
+    preparation, done = trainer.algorithm.preparation_steps, trainer.steps_done
+    stages = {preparation: "the preparation"}
+    if plan.head_steps:
+        stages[preparation + plan.head_steps] = "the head's own steps"
+    total = preparation + plan.last_step
+    return Progress(name, "step", total, done, shown=shown, bar=not plan.label, stages=stages)
 
 
 def _trained_run(trainer: Trainer) -> Run:
