@@ -15,13 +15,17 @@ def main() -> None:
     parser.add_argument("--domainbed", type=Path, help="a checkout of DomainBed to time as well")
     parser.add_argument("--backbone", default="resnet50.a1_in1k")
     parser.add_argument("--out", type=Path, default=Path("results/cpu-speed.json"))
+
+    def step(precision: str) -> dict[str, Any]:
+        config = {"backbone": args.backbone, "precision": precision}
+        return steps.step(dglib.load("pacs"), args.domainbed, steps.CPU, **config)
+
     benchmarks: dict[str, Callable[[], dict[str, Any]]] = {
         "loader": lambda: steps.loader(args.domainbed),
         "features": lambda: features.frozen(args.backbone),
         "start-up": lambda: processes.start_up(args.domainbed),
-        "step": lambda: steps.step(
-            dglib.load("pacs"), args.domainbed, steps.CPU, backbone=args.backbone
-        ),
+        "step": lambda: step("fp32"),  # as the peer's is
+        "step-auto": lambda: step("auto"),  # bf16, on a processor that has it
         "images": scaling.images,
         "rows": scaling.rows,
         "columns": scaling.columns,
