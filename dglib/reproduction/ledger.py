@@ -1,5 +1,6 @@
 """Run the papers' experiments, and find what their records say of each claim."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -260,12 +261,17 @@ def findings(
     for number in numbers:
         own = [evidence for evidence in everything if number in evidence.plan.claims]
         answers = [_answer(number, evidence) for evidence in reversed(own) if evidence.complete]
-        answers.sort(key=lambda each: each.verdict not in ANSWERS)  # then the largest scale first
+        answers.sort(key=_weight_of_evidence, reverse=True)  # of equals, the largest scale leads
         unfinished = [evidence for evidence in own if not evidence.complete]
         found[number] = Finding(answers[0].verdict if answers else NOT_TESTED, answers, unfinished)
         if "hull" in CLAIMS[number].related and (runs := hull.whole(out, preset)):
             found[number].verdict = CHECKED if hull.holds(runs) else "contradicted"
     return found
+
+
+def _weight_of_evidence(answer: Answer) -> float:
+    """Any plan that settles a claim counts for more than one that leaves it open."""
+    return math.inf if answer.verdict in ANSWERS else answer.evidence.plan.seeds
 
 
 def _answer(number: int, evidence: Evidence) -> Answer:

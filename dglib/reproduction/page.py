@@ -98,9 +98,10 @@ def opening(found: dict[int, Finding]) -> str:
     sentences = [f"The main claim, that DOML beats ERM and others on PACS, is **{main.sentence}**."]
     for answer in main.answers:
         comparison, interval = next(iter(answer.intervals.items()))
-        scale = answer.evidence.plan.scale
+        scale, seeds = answer.evidence.plan.scale, answer.evidence.plan.seeds
         sentences.append(
-            f"{scale[0].upper()}{scale[1:]}, DOML minus ERM is {interval.mean:+.2f} points "
+            f"{scale[0].upper()}{scale[1:]} and {seeds} seeds, "
+            f"DOML minus ERM is {interval.mean:+.2f} points "
             f"(95% interval {_range(interval)}), where the paper has +{comparison.matters}."
         )
     if not main.answers:
@@ -120,6 +121,8 @@ def opening(found: dict[int, Finding]) -> str:
 
 
 def _range(interval: statistics.Interval, digits: str = "+.2f") -> str:
+    if np.isnan(interval.low):
+        return "none, for lack of spread"
     return f"{number(interval.low, digits)} to {number(interval.high, digits)}"
 
 

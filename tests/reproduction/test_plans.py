@@ -141,7 +141,7 @@ def test_the_report_gives_the_verdict_with_its_scale_and_its_parts(recorded):
         "contradicted with a ResNet-18 at 112 px, where the only rivals were ERM and CORAL"
         in text[:200]
     )
-    assert "With a ResNet-18 at 112 px, DOML minus ERM is -0.50 points" in text
+    assert "With a ResNet-18 at 112 px and 8 seeds, DOML minus ERM is -0.50 points" in text
     assert "| doml − erm | accuracy on photo | 74.00 | 70.00 | +4.00 |" in text
     assert "| doml | beta=0.15 | 8 | 90.25 | 74.00 | 0.50 | 0.700 | 0.600 | 0.100 |" in text
     assert "would have +4.00 points over erm" in text
@@ -206,6 +206,14 @@ def test_a_complete_plan_takes_the_place_of_frozen_features_in_the_readmes_pictu
     found = draw_findings.gains(recorded)
     assert found["DOML\nfine-tuning a ResNet-18"].mean == pytest.approx(-0.5)
     assert "MetaReg\non frozen features" in found and "closed form" not in "".join(found)
+
+
+def test_of_plans_that_settle_nothing_the_one_with_most_seeds_is_shown_first():
+    answers = ledger.findings(RESULTS, [11])[11].answers
+    assert [(each.verdict, each.evidence.plan.seeds) for each in answers] == [
+        ("inconclusive", 8),
+        ("inconclusive", 2),
+    ]
 
 
 def test_a_notebooks_table_leaves_out_the_methods_of_an_unfinished_plan(tmp_path, monkeypatch):

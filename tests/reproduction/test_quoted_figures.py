@@ -16,17 +16,26 @@ CORAL = [f"coral:weight={weight}" for weight in (1, 0.2, 10)]
 ROWS = ["erm", *DOML, *CORAL, *METAREG, CLOSED_FORM, NO_OUTER_LOOP]
 
 
-@pytest.fixture(scope="module")
-def table():
-    lines = (ROOT / "results/desktop/pacs-resnet18/records.jsonl").read_text("utf-8").splitlines()
+def read_table(folder):
+    lines = (ROOT / "results" / folder / "records.jsonl").read_text("utf-8").splitlines()
     runs = pd.DataFrame(map(json.loads, lines))
     runs["target"] = runs["held_out"].str[0]
     runs["validation"] = 100 * runs["val"].str[0]
     runs["accuracy"] = [100 * run.test[run.target][0] for run in runs.itertuples()]
     runs["apart"] = runs["discrepancy"].str["sources"]
     runs["to target"] = runs["discrepancy"].str["target"]
-    values = ["validation", "accuracy", "apart", "to target"]
+    values = ["validation", "accuracy", "apart", "to target", "passes"]
     return runs.pivot(index=["seed", "target"], columns="algorithm", values=values)
+
+
+@pytest.fixture(scope="module")
+def table():
+    return read_table("desktop/pacs-resnet18")
+
+
+@pytest.fixture(scope="module")
+def resnet50():
+    return read_table("desktop/pacs").rename(columns=lambda label: label.split(":")[0])
 
 
 def prose(name):
@@ -115,3 +124,32 @@ def test_the_reading_of_metaregs_verdict(table):
     moved = (over_erm(table, METAREG[::-1]) - gain).mean()
     assert f"moves the gain by {abs(moved):.2f} points" in results
     assert f"where both have bf16, the gain is {with_interval(gain.loc[4:])}" in results
+
+
+def cells_by_target(accuracies):
+    """Mean ± standard error over the seeds, for each target and then for their average."""
+    by_seed = accuracies.unstack("target")
+    by_seed["average"] = by_seed.mean(axis=1)
+    return [f"{each.mean():.1f} ± {each.sem():.1f}" for _, each in by_seed.items()]
+
+
+def test_the_resnet50s_table(resnet50):
+    columns = [cells_by_target(resnet50["accuracy"][row]) for row in ("erm", "doml", "metareg")]
+    for name, *cells in zip(
+        ["Art", "Cartoon", "Photo", "Sketch", "Average"], *columns, strict=True
+    ):
+        assert f"| {name} | {' | '.join(cells)} |" in prose("docs/results.md")
+
+
+def test_the_reading_of_the_resnet50s_runs(resnet50):
+    results, means = prose("docs/results.md"), resnet50.mean()
+    doml, metareg = over_erm(resnet50, ["doml"]), over_erm(resnet50, ["metareg"])
+    gains = "DOML is {} from ERM, and MetaReg {}."
+    assert gains.format(with_interval(doml), with_interval(metareg)) in results
+    in_brief = f"DOML is {doml.mean():+.1f} points from ERM and MetaReg {metareg.mean():+.1f},"
+    assert in_brief in prose("README.md")
+    assert f"{means['passes', 'doml'] / means['passes', 'erm']:.1f} times ERM's passes" in results
+    assert f"{means['apart', 'doml']:.3f} against {means['apart', 'erm']:.3f}" in results
+    assert f"leads ERM in {(metareg > 0).sum()} of the {len(metareg)} pairs" in results
+    for row in "erm", "metareg":
+        assert f"({means['validation', row]:.1f}% for both)" in results
