@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -56,6 +57,7 @@ class Check:
             print(f"SKIPPED {name}: {reason}", flush=True)
         except Exception as error:
             self.failed.append(name)
+            traceback.print_exc()
             print(f"FAILED {name}: {error!r}", flush=True)
 
     def once(
