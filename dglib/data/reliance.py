@@ -75,7 +75,7 @@ def reversing_inputs(data: Domains, sources: list[np.ndarray], x: Rows) -> np.nd
         independent = len(rows) if data.group is None else len(np.unique(data.group[rows]))
         least = max(LEAST_CORRELATION, math.tanh(bound / math.sqrt(max(independent - 3, 1e-9))))
         rising, falling = rising + (r > least), falling + (r < -least)
-    return np.flatnonzero((np.minimum(rising, falling) >= LEAST_SHARE * len(sources)).any(axis=1))
+    return np.flatnonzero(np.any(np.minimum(rising, falling) >= LEAST_SHARE * len(sources), axis=1))
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

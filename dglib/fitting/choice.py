@@ -72,7 +72,8 @@ def choose_threshold(
     scores = np.array(
         [scored.score(np.column_stack([cut - margins, 0 * margins]), y) for cut in cuts]
     )
-    noise = 0.25 / np.sqrt(max(1, np.bincount(y, minlength=2).min()))  # of such a score, roughly
+    rarest = int(np.bincount(y, minlength=2).min())
+    noise = 0.25 / np.sqrt(max(1, rarest))  # of such a score, roughly
     cut = np.median(cuts[scores >= scores.max() - noise / 2])
     return float(1 / (1 + np.exp(-cut - _logit(final_share)))), (margins >= cut).astype(int)
 

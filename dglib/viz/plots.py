@@ -152,7 +152,7 @@ def grid(
     """A table of whole numbers, shaded by size. `labels` name the columns and the rows."""
     trace = {"type": "heatmap", "z": listed(cells), "texttemplate": "%{z:.0f}", "showscale": False}
     trace |= {"x": list(map(text, columns)), "y": list(map(text, rows))}
-    is_signed = np.min(cells) < 0
+    is_signed = np.asarray(cells).min() < 0
     trace |= {"colorscale": RED_TO_BLUE, "zmid": 0} if is_signed else {"colorscale": GREY_TO_BLUE}
     xaxis, yaxis = (
         {"title": {"text": name, "standoff": 12}, "type": "category"} for name in labels

@@ -156,7 +156,7 @@ class ImageFiles(Examples):
     def check(self) -> None:
         if (bad := np.flatnonzero(self._all_picture_fingerprints() == 0)).size:
             raise DglibError(
-                f"{self.fault(bad[0])}\nRemove or replace the unreadable images: "
+                f"{self.fault(int(bad[0]))}\nRemove or replace the unreadable images: "
                 f"{some(self[bad].names, 9)}. dglib inspect lists them all."
             )
 

@@ -162,7 +162,7 @@ def missing_codes(values: np.ndarray, is_date: bool = False) -> list[float]:
         if is_date:
             return value in _DATE_CODES
         is_a_types_limit = abs(value) in _INTEGER_LIMITS or abs(value) >= 1e15
-        is_a_repeated_negative = value < 0 and counts[place] > 2
+        is_a_repeated_negative = value < 0 and int(counts[place]) > 2
         return bool(_CODE.fullmatch(f"{value:.12g}")) or is_a_types_limit or is_a_repeated_negative
 
     # There may be several codes at each end, as in 997, 998 and 999. The most come first.

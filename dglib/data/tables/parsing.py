@@ -34,7 +34,7 @@ def read_names(sheet: Sheet, column: str) -> list[Any]:
     series = sheet.frame[column]
     if (gaps := np.flatnonzero(series.isna() | (series.astype(str).str.strip() == ""))).size:
         raise DglibError(
-            f"{sheet.place(gaps[0], column)} is empty ({len(gaps):,} such in all). "
+            f"{sheet.place(int(gaps[0]), column)} is empty ({len(gaps):,} such in all). "
             "Fill it in, or remove the row."
         )
     whole = {value: _WHOLE.fullmatch(str(value)) for value in series.unique()}
@@ -53,8 +53,8 @@ def read_numbers(sheet: Sheet, column: str) -> list[float]:
         values = read_columns(sheet, others | {column: "number"}, only=column).values[:, 0]
     if (gaps := np.flatnonzero(np.isnan(values))).size:
         raise DglibError(
-            f"{sheet.place(gaps[0], column)} is missing, or a code for that. Fill it in, or "
-            "remove the row."
+            f"{sheet.place(int(gaps[0]), column)} is missing, or a code for that. Fill it in, "
+            "or remove the row."
         )
     return values.tolist()
 
@@ -149,7 +149,7 @@ class _Column:
             return self._categories()
         values = self._numbers(marks) if self.kind == "number" else self._dates()
         if (huge := np.flatnonzero(np.abs(values) > 1e100)).size:
-            place = self.sheet.place(huge[0], self.name)
+            place = self.sheet.place(int(huge[0]), self.name)
             raise DglibError(f"{place} is infinite or over 1e100. Empty it, if it is unknown.")
         return values
 
@@ -168,7 +168,7 @@ class _Column:
         """Each text's value, if the readings that fit every cell agree."""
         fitting = {way: values for way, values in readings.items() if not np.isnan(values).any()}
         if not fitting:
-            bad = min(np.isnan([*readings.values()]), key=np.sum)
+            bad = min((np.isnan(values) for values in readings.values()), key=np.count_nonzero)
             mend = "Correct it or empty it" + ("" if self.trained else ", or name it in --missing")
             raise self._refusal(bad, f"is not a {self.kind} like the others. {mend}")
         first, *others = fitting.values()
