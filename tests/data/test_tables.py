@@ -73,8 +73,6 @@ def test_a_table_reads_the_same_however_it_was_saved(
     writer = csv.writer(text, delimiter=separator, lineterminator=ending, quoting=quoting)
     writer.writerow([*map(case, ["label", "x", "domain", "word"]), ""])
     writer.writerows([i % 2, spelt(x), "a", case(word), ""] for i, (x, word) in enumerate(rows))
-    if "\n" not in ending and quoting == csv.QUOTE_MINIMAL and "two\nlines" in dict(rows).values():
-        return  # Python 3.11 quotes only its own line ending
     frame = pd.DataFrame(rows, columns=["x", "word"]).astype({"x": float})
     clean = dglib.load(frame.assign(label=frame.index % 2, domain="a"))
     assert read(title + text.getvalue(), "utf-8-sig").fingerprint == clean.fingerprint
