@@ -254,7 +254,7 @@ class Linear(Yardstick):
         x = (csr_matrix(sample.x) if sparse else sample.x).astype(float)
         model = Ridge() if sample.regression else LogisticRegression(max_iter=300, warm_start=True)
         for penalty in penalties:
-            model.set_params(**{"alpha": penalty} if sample.regression else {"C": 1 / penalty})
+            model.set_params(alpha=penalty)
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ConvergenceWarning)  # it is scored as it stands
                 model.fit(x, sample.y, sample.weight)

@@ -31,7 +31,7 @@ def test_it_is_scikit_learns_model_on_all_the_sources_rows(name, labels, tmp_pat
     run = dglib.Run.open(tmp_path)
     tuned, featurizer = run.result["tuned"], run.network.featurizer
     if name == "linear":
-        model = LogisticRegression(C=1 / tuned) if data.classes else Ridge(tuned)
+        model = LogisticRegression(alpha=tuned) if data.classes else Ridge(tuned)
     else:
         kind = HistGradientBoostingClassifier if data.classes else HistGradientBoostingRegressor
         model = kind(max_iter=tuned, max_depth=6)
